@@ -1,0 +1,1 @@
+"""Errors, files, the home folder and the machine: what every other package leans on."""

@@ -1,0 +1,137 @@
+"""Writing files whole or not at all, and finding them."""
+
+import csv
+import errno
+import hashlib
+import json
+import os
+import re
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from medquorum.base.errors import MedquorumError
+
+PathLike = str | os.PathLike[str]
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class WriteError(MedquorumError):
+    """The destination cannot take a file, so carrying on would fail the same way."""
+
+
+@contextmanager
+def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
+    """Yield a temporary path that takes the place of `path` once the block has succeeded."""
+    partial = path.with_name(f".{os.getpid()}-{threading.get_ident()}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(0o600 if private else 0o666)
+        try:
+            yield partial
+            if durable:
+                with partial.open("rb+") as stream:
+                    os.fsync(stream.fileno())
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        cause = "the disk is full" if full else error.strerror or error
+        fix = "Free some space and run this again" if full else "Choose another place"
+        raise WriteError(f"Cannot write {path}: {cause}. {fix}.") from error
+
+
+def write_bytes(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
+    with replacing(path, private=private, durable=durable) as partial:
+        partial.write_bytes(data)
+
+
+def check_writable(path: Path) -> None:
+    """Fail before long work rather than after it, and leave nothing behind."""
+    nearest = next(parent for parent in path.absolute().parents if parent.exists())
+    if not nearest.is_dir() or not os.access(nearest, os.W_OK):
+        raise WriteError(
+            f"Cannot write {path}: {nearest} is not a writable folder. Choose another."
+        )
+
+
+def write_json(path: Path, document: object) -> None:
+    write_bytes(path, json.dumps(document, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """Write a table in which no text can act as a spreadsheet formula."""
+    with (
+        replacing(path) as partial,
+        partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as stream,
+    ):
+        writer = csv.writer(stream)
+        writer.writerow(columns)
+        writer.writerows([_as_text(row.get(column)) for column in columns] for row in rows)
+
+
+def _as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(_FORMULA_STARTS) else cell
+
+
+@contextmanager
+def database(path: Path, schema: str, version: int) -> Iterator[sqlite3.Connection]:
+    """Open a versioned SQLite file, and commit if the block succeeds."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with closing(sqlite3.connect(path, timeout=60)) as connection, connection:
+            (found,) = connection.execute("PRAGMA user_version").fetchone()
+            if found > version:
+                raise MedquorumError(f"{path} is from a newer medquorum. Upgrade to use it.")
+            if found == 0:
+                connection.executescript(
+                    f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {version}; COMMIT;"
+                )
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise WriteError(f"Cannot use {path}: {error}. Check the disk's space.") from error
+
+
+def walk(folder: Path) -> Iterator[Path]:
+    """Every visible file under a folder in natural order, entering each linked folder once."""
+    seen = set()
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        real = os.path.realpath(parent)
+        if real in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        folders[:] = sorted(filter(_is_visible, folders), key=natural_order)
+        for name in sorted(filter(_is_visible, names), key=natural_order):
+            yield Path(parent, name)
+
+
+def _is_visible(name: str) -> bool:
+    return not name.startswith((".", "~$")) and name != "__MACOSX"
+
+
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts "scan 2" before "scan 10"."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [part.zfill(20) if index % 2 else part for index, part in enumerate(parts)] + [name]
+
+
+def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(paths)] if isinstance(paths, str | os.PathLike) else [Path(p) for p in paths]
+
+
+def stamp(paths: Iterable[Path]) -> str:
+    """Changes whenever one of the files does, and costs no reading."""
+    hashed = hashlib.sha256()
+    for path in paths:
+        hashed.update(os.fsencode(path.absolute()))
+        # Whoever reads the file reports why it cannot be.
+        with suppress(OSError):
+            state = path.stat()
+            hashed.update(f"|{state.st_size}|{state.st_mtime_ns}|{state.st_ctime_ns}|".encode())
+    return hashed.hexdigest()[:32]

@@ -1,0 +1,25 @@
+"""How long work tells its caller where it is."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+Item = TypeVar("Item")
+
+
+class Progress:
+    """Silent. Subclass it and pass it as `progress=` to show messages or a bar."""
+
+    def say(self, message: str) -> None:
+        """A line worth keeping on the screen."""
+
+    def update(self, stage: str, fraction: float, seconds_left: float | None = None) -> None:
+        """The share of the current stage that is done."""
+
+    def over(self, stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
+        """The items, each reported as done."""
+        for done, item in enumerate(items, 1):
+            self.update(stage, done / total)
+            yield item
+
+
+SILENT = Progress()
