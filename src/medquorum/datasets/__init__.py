@@ -1,0 +1,1 @@
+"""From a folder to cases: layouts, tables, copies and splits."""

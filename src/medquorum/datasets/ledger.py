@@ -1,0 +1,57 @@
+"""This computer's record of the side that each case is on, and of the cases each model used."""
+
+import sqlite3
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+
+from medquorum.base.files import database
+from medquorum.base.home import home
+from medquorum.datasets.dataset import Case
+from medquorum.datasets.duplicates import find_copies
+from medquorum.datasets.fingerprints import Fingerprint
+
+_VERSION = 1
+_SCHEMA = """
+CREATE TABLE IF NOT EXISTS sides (key TEXT PRIMARY KEY, side TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS used (model TEXT, key TEXT, PRIMARY KEY (model, key)) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS prints (key TEXT PRIMARY KEY, print BLOB NOT NULL);
+"""
+
+
+def ledger() -> AbstractContextManager[sqlite3.Connection]:
+    return database(home() / "ledger.sqlite", _SCHEMA, _VERSION)
+
+
+def record_use(model: str, cases: Sequence[Case]) -> None:
+    with ledger() as book:
+        uses = ((model, key) for case in cases for key in case.keys)
+        book.executemany("INSERT OR IGNORE INTO used VALUES (?, ?)", uses)
+        prints = ((case.survey.digest, case.survey.fingerprint.to_bytes()) for case in cases)
+        book.executemany("INSERT OR IGNORE INTO prints VALUES (?, ?)", prints)
+
+
+def unrecorded(models: Iterable[str]) -> set[str]:
+    """The models of which this computer does not know what they used."""
+    with ledger() as book:
+        query = "SELECT 1 FROM used WHERE model = ?"
+        return {model for model in models if not book.execute(query, [model]).fetchone()}
+
+
+def groups_used(models: Iterable[str], cases: Sequence[Case]) -> set[int]:
+    """The groups from which any of the models used a patient, a picture or a copy of one."""
+    query = "SELECT key, print FROM used LEFT JOIN prints USING (key) WHERE model = ?"
+    with ledger() as book:
+        used: Mapping[str, bytes | None] = {
+            key: blob for model in models for key, blob in book.execute(query, [model])
+        }
+    groups = {case.group for case in cases if any(key in used for key in case.keys)}
+
+    # Copies within the folder share a group already; those of pictures elsewhere do not.
+    here = {case.survey.digest for case in cases}
+    elsewhere = [Fingerprint.from_bytes(b) for key, b in used.items() if b and key not in here]
+    rest = [case for case in cases if case.group not in groups]
+    if elsewhere:
+        known = len(elsewhere)
+        pairs = find_copies(elsewhere + [case.survey.fingerprint for case in rest], known)
+        groups |= {rest[new - known].group for old, new in pairs if old < known}
+    return groups

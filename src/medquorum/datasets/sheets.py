@@ -1,0 +1,77 @@
+"""CSV, TSV and Excel files as rows of text."""
+
+import csv
+import io
+import re
+import zipfile
+from pathlib import Path
+
+from medquorum.base.errors import MedquorumError, explain
+
+SUFFIXES = frozenset({".csv", ".tsv", ".xlsx"})
+MAX_BYTES = 200_000_000
+
+Sheet = list[list[str]]
+
+
+def read_sheets(path: Path) -> list[Sheet]:
+    """Each sheet's rows that are not empty, with cells trimmed."""
+    try:
+        _refuse_above_limit(path, path.stat().st_size)
+        sheets = _workbook(path) if path.suffix.lower() == ".xlsx" else [_delimited(path)]
+    except (OSError, csv.Error, zipfile.BadZipFile) as error:
+        raise _unreadable(path, error) from error
+    trimmed = [[[cell.strip() for cell in row] for row in sheet] for sheet in sheets]
+    return [[row for row in sheet if any(row)] for sheet in trimmed]
+
+
+def plain(text: str) -> str:
+    """A name without the case, spaces and punctuation that people vary."""
+    return re.sub(r"[\W_]+", "", text.casefold())
+
+
+def _unreadable(path: Path, error: Exception) -> MedquorumError:
+    return MedquorumError(
+        f"Table {path} cannot be read ({explain(error)}). Save it again, or move it elsewhere."
+    )
+
+
+def _refuse_above_limit(path: Path, size: int) -> None:
+    if size > MAX_BYTES:
+        raise MedquorumError(f"Table {path} is over {MAX_BYTES // 10**6} MB. Move it elsewhere.")
+
+
+def _delimited(path: Path) -> Sheet:
+    from charset_normalizer import from_path
+
+    text = str(from_path(path).best() or "")
+    lines = text.splitlines()[:50]
+
+    def rows_split_alike(separator: str) -> tuple[int, int]:
+        widths = [len(row) for row in csv.reader(lines, delimiter=separator) if len(row) > 1]
+        return max(((widths.count(width), width) for width in widths), default=(0, 0))
+
+    separator = max("\t;,|", key=rows_split_alike)
+    return list(
+        csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+    )
+
+
+def _workbook(path: Path) -> list[Sheet]:
+    from python_calamine import CalamineError, CalamineWorkbook
+
+    with zipfile.ZipFile(path) as archive:
+        _refuse_above_limit(path, sum(entry.file_size for entry in archive.infolist()))
+    try:
+        with CalamineWorkbook.from_path(path) as book:
+            sheets = [
+                book.get_sheet_by_name(name, load_merged_cells=False).to_python()
+                for name in book.sheet_names
+            ]
+    except CalamineError as error:
+        raise _unreadable(path, error) from error
+    return [[[_text(cell) for cell in row] for row in sheet] for sheet in sheets]
+
+
+def _text(cell: object) -> str:
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)

@@ -1,0 +1,139 @@
+"""Which cases train a model, which watch its training, and which score it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from medquorum.base.errors import MedquorumError
+from medquorum.base.files import PathLike
+from medquorum.base.text import counted
+from medquorum.datasets.dataset import Case, Dataset
+from medquorum.datasets.ledger import ledger
+from medquorum.datasets.sheets import plain, read_sheets
+from medquorum.datasets.tables import NameIndex, join
+
+SHARES = {"train": 0.75, "validation": 0.10, "test": 0.15}
+MIN_GROUPS = 5
+
+_SPELLINGS = {
+    **dict.fromkeys(["train", "training", "tr"], "train"),
+    **dict.fromkeys(["validation", "val", "valid", "dev"], "validation"),
+    **dict.fromkeys(["test", "testing", "ts", "holdout", "heldout"], "test"),
+}
+
+
+@dataclass(frozen=True)
+class Split:
+    train: list[Case]
+    validation: list[Case]
+    test: list[Case]
+    notes: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, cases: Sequence[Case], sides: Mapping[str, str], notes: list[str]) -> "Split":
+        train, validation, test = ([c for c in cases if sides.get(c.name) == s] for s in SHARES)
+        return cls(train, validation, test, notes)
+
+
+def training_split(dataset: Dataset, given: PathLike | None) -> Split:
+    """The user's split, or else the lasting one, checked to be enough to train and score on."""
+    groups = len({case.group for case in dataset.cases})
+    if groups < MIN_GROUPS and given is None:
+        raise MedquorumError(
+            f"{dataset.root} has too few cases to split: {counted(len(dataset.cases), 'case')} "
+            f"from {groups} distinct patients or pictures. At least {MIN_GROUPS} are needed."
+        )
+    split = lasting_split(dataset) if given is None else given_split(dataset, given)
+    if all(case.normal for case in split.train):
+        raise MedquorumError(
+            f"No training case in {dataset.root} has an outline. Check the masks, or add cases."
+        )
+    if not split.test:
+        raise MedquorumError(
+            f"{dataset.root} has too few cases to split: none is on the test side. "
+            "Add cases, or mark some as test with --split."
+        )
+    return split
+
+
+def lasting_split(dataset: Dataset) -> Split:
+    """Groups keep the side that they were once given; new ones go where most are lacking."""
+    members: dict[int, list[Case]] = defaultdict(list)
+    for case in sorted(dataset.everything, key=lambda case: case.survey.digest):
+        members[case.group].append(case)
+    sides: dict[str, str] = {}
+    # Normal cases are few and precious, so they are shared out on their own.
+    totals: dict[bool, Counter[str]] = defaultdict(Counter)
+
+    with ledger() as book:
+        book.execute("BEGIN IMMEDIATE")
+
+        def recorded(group: list[Case]) -> str | None:
+            query = "SELECT side FROM sides WHERE key = ?"
+            found = {s for c in group for key in c.keys for (s,) in book.execute(query, [key])}
+            # When a new picture joins two groups, nothing that was trained on may become a test.
+            return next((side for side in SHARES if side in found), None)
+
+        known = [(recorded(group), group) for group in members.values()]
+        for side, group in sorted(known, key=lambda pair: pair[0] is None):
+            tally = totals[all(case.normal for case in group)]
+            due = tally.total() + len(group)
+            side = side or max(SHARES, key=lambda s: SHARES[s] * due - tally[s])
+            tally[side] += len(group)
+            sides |= {case.name: side for case in group}
+            rows = [(key, side) for case in group for key in case.keys]
+            book.executemany("INSERT OR REPLACE INTO sides VALUES (?, ?)", rows)
+    return Split.of(dataset.cases, sides, [])
+
+
+def given_split(dataset: Dataset, given: PathLike) -> Split:
+    """A split from a table of its own, or from a column of the dataset's table."""
+    sides = {}
+    for name, word in _side_words(dataset, given).items():
+        if plain(word) not in _SPELLINGS:
+            raise MedquorumError(f"{given} puts {name} in {word!r}. Use train, validation or test.")
+        sides[name] = _SPELLINGS[plain(word)]
+    cases = [case for case in dataset.cases if case.name in sides]
+
+    first: dict[str, Case] = {}
+    for case in cases:
+        patient = case.entry.facts.patient
+        if patient and sides[(other := first.setdefault(patient, case)).name] != sides[case.name]:
+            raise MedquorumError(
+                f"{given} puts one patient on two sides: {other.name} in {sides[other.name]} and "
+                f"{case.name} in {sides[case.name]}. Move one of them."
+            )
+
+    notes = []
+    if unlisted := len(dataset.cases) - len(cases):
+        notes.append(f"Left out {counted(unlisted, 'case')} that {given} does not list.")
+    earliest = {c.group: side for side in reversed(SHARES) for c in cases if sides[c.name] == side}
+    clean = [case for case in cases if earliest[case.group] == sides[case.name]]
+    if leaked := len(cases) - len(clean):
+        notes.append(f"Left out {counted(leaked, 'held-out case')} with a copy on another side.")
+    return Split.of(clean, sides, notes)
+
+
+def _side_words(dataset: Dataset, given: PathLike) -> dict[str, str]:
+    table = Path(given)
+    if not table.is_file():
+        words = {c.name: word for c in dataset.cases if (word := c.entry.cell(str(given)))}
+        if not words:
+            raise MedquorumError(f"--split {given} is neither a file nor a column of the table.")
+        return words
+    index = NameIndex(case.name for case in dataset.everything)
+    for sheet in read_sheets(table):
+        rows = join(table, sheet, index)
+        fits = Counter(c for row in rows.values() for c, v in row.items() if plain(v) in _SPELLINGS)
+        if len(fits) > 1 and len({count for _, count in fits.most_common(2)}) == 1:
+            raise MedquorumError(f"{table} has several columns of sides. Keep one of them.")
+        if fits:
+            column = fits.most_common(1)[0][0]
+            if torn := [name for name, row in rows.items() if row.get(column) is None]:
+                raise MedquorumError(f"{table} gives {torn[0]} no single side. Give it one.")
+            return {name: row[column] for name, row in rows.items() if row[column]}
+    raise MedquorumError(
+        f"{table} needs a column of picture names from {dataset.root} and a column that says "
+        "train, validation or test."
+    )

@@ -1,0 +1,169 @@
+"""What a folder's tables say about each scan."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from medquorum.base.errors import MedquorumError
+from medquorum.datasets.sheets import Sheet, plain, read_sheets
+from medquorum.scans.pictures import SUFFIXES
+
+_PATIENT_COLUMNS = [
+    re.compile(rf"{word}(id|no|nr|number|code)?")
+    for word in ("patient", "subject", "pid", "mrn", "case")
+]
+_PIXEL_SIZE_COLUMN = re.compile(r"(pixelsize|pixelspacing|spacing|[mcuμ]mperpixel).*")
+_MILLIMETRES_PER_UNIT = {
+    r"mm|millimet(er|re)s?": 1.0,
+    r"cm|centimet(er|re)s?": 10.0,
+    r"[uμ]m|microns?|micromet(er|re)s?": 0.001,
+}
+_NO_VALUE = frozenset({"", "na", "nan", "null", "none", "unknown", "notavailable"})
+
+
+@dataclass
+class Facts:
+    """One scan's cells by column name, and what we understand of them."""
+
+    cells: dict[str, str] = field(default_factory=dict)
+    patient: str | None = None
+    pixel_size: float | None = None
+
+
+class NameIndex:
+    """Finds scans by the ways a table names them: any tail of the path, with or without suffix."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._scans: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._whole: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for name in names:
+            parts = self._parts(name)
+            self._whole[parts].append(name)
+            for start in range(len(parts)):
+                self._scans[parts[start:]].append(name)
+
+    def find(self, text: str) -> list[str]:
+        parts = self._parts(text)
+        # A table may give a longer path than ours, from the computer that it was written on.
+        whole = (self._whole.get(parts[start:]) for start in range(len(parts)))
+        return self._whole.get(parts) or self._scans.get(parts) or next(filter(None, whole), [])
+
+    @staticmethod
+    def _parts(text: str) -> tuple[str, ...]:
+        *folders, name = text.casefold().replace("\\", "/").split("/")
+        stem, dot, suffix = name.rpartition(".")
+        stem = stem if dot + suffix in SUFFIXES else name
+        return (*folders, _without_padding(stem))
+
+
+def _without_padding(text: str) -> str:
+    """Spreadsheets turn 007 into 7 and 7 into 7.0."""
+    number = re.fullmatch(r"0*(\d+?)([.,]0+)?", text)
+    return number[1] if number else text
+
+
+def read_facts(root: Path, tables: Iterable[Path], names: Sequence[str]) -> dict[str, Facts]:
+    """Facts by scan name. A table speaks of the scans at or below its own folder, if any are."""
+    facts = {name: Facts() for name in names}
+    indexes: dict[PurePosixPath, NameIndex] = {}
+    for table in tables:
+        folder = PurePosixPath(table.parent.relative_to(root).as_posix())
+        if folder not in indexes:
+            below = [name for name in names if name.startswith(f"{folder}/")]
+            indexes[folder] = NameIndex(below or names)
+        sheets = read_sheets(table)
+        for sheet in sheets:
+            for name, cells in join(table, sheet, indexes[folder]).items():
+                facts[name].cells |= cells
+                facts[name].patient = _patient(cells) or facts[name].patient
+                size = _pixel_size(table, name, cells, [s for s in sheets if s is not sheet])
+                facts[name].pixel_size = size or facts[name].pixel_size
+    return facts
+
+
+def join(table: Path, sheet: Sheet, index: NameIndex) -> dict[str, dict[str, str]]:
+    """The cells of each scan that the sheet names. Empty if it is about something else."""
+    hits: dict[int, set[str]] = defaultdict(set)
+    for row in sheet:
+        for column, cell in enumerate(row):
+            if cell and index.find(cell):
+                hits[column].add(cell)
+    if not hits:
+        return {}
+    # Row numbers can match numbered scans too, so the more specific spelling wins a tie.
+    key = max(hits, key=lambda column: (len(hits[column]), sum(map(len, hits[column]))))
+    header, rows = _split_header(table, sheet, key, hits[key])
+
+    joined: dict[str, dict[str, str]] = {}
+    for row in rows:
+        if len(row) <= key or row[key] not in hits[key]:
+            continue
+        cells = {column: cell for column, cell in zip(header, row, strict=False) if column}
+        scans = index.find(row[key])
+        if len(scans) > 1:
+            raise MedquorumError(
+                f"Table {table} names {row[key]}, which could be {scans[0]} or {scans[1]}. "
+                "Write the folder too."
+            )
+        earlier = joined.setdefault(scans[0], cells)
+        if _patient(earlier) != _patient(cells):
+            raise MedquorumError(f"Table {table} gives {row[key]} two patients. Keep one row.")
+        # A scan listed once per lesion keeps what its rows agree on.
+        joined[scans[0]] = {c: v for c, v in earlier.items() if cells.get(c, "") == v}
+    return joined
+
+
+def _split_header(table: Path, sheet: Sheet, key: int, names: set[str]) -> tuple[list[str], Sheet]:
+    """The header is the first full row above the scans: titles and notes fill fewer cells."""
+    first = next(n for n, row in enumerate(sheet) if len(row) > key and row[key] in names)
+    filled = [sum(map(bool, row)) for row in sheet[:first]]
+    if not filled:
+        raise MedquorumError(f"Table {table} has no header. Add a row that names its columns.")
+    position = next(n for n, count in enumerate(filled) if count > 0.75 * max(filled))
+    header = sheet[position]
+    repeated = [name for name, count in Counter(map(plain, header)).items() if name and count > 1]
+    if any(pattern.fullmatch(name) for name in repeated for pattern in _PATIENT_COLUMNS):
+        raise MedquorumError(f"Table {table} has two patient columns of one name. Keep one.")
+    return header, sheet[position + 1 :]
+
+
+def _patient(cells: dict[str, str]) -> str | None:
+    for pattern in _PATIENT_COLUMNS:
+        for column, cell in cells.items():
+            if pattern.fullmatch(plain(column)) and plain(cell) not in _NO_VALUE:
+                return _without_padding(cell.casefold())
+    return None
+
+
+def _pixel_size(table: Path, name: str, cells: dict[str, str], others: list[Sheet]) -> float | None:
+    for column, cell in cells.items():
+        if not _PIXEL_SIZE_COLUMN.fullmatch(plain(column)) or plain(cell) in _NO_VALUE:
+            continue
+        number = re.fullmatch(r"(\d*[.,]?\d+(?:e-?\d+)?)\s*([^\W\d]*)", cell.casefold())
+        size = float(number[1].replace(",", ".")) if number else 0
+        if not number or not size:
+            raise MedquorumError(
+                f"Table {table} gives {name} the {column} {cell!r}. Write one number above 0."
+            )
+        # A workbook may explain its columns on another sheet.
+        notes = (
+            " ".join(r) for sheet in others for r in sheet[:200] if plain(r[0]) == plain(column)
+        )
+        unit = _unit(number[2]) or _unit(column) or next(filter(None, map(_unit, notes)), None)
+        if unit is None:
+            raise MedquorumError(
+                f"Table {table} does not give the unit of {column}. Name it '{column} (mm)', "
+                "or with cm or um."
+            )
+        return size * unit
+    return None
+
+
+def _unit(text: str) -> float | None:
+    words = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", text).casefold())
+    for pattern, millimetres in _MILLIMETRES_PER_UNIT.items():
+        if any(re.fullmatch(pattern, word) for word in words):
+            return millimetres
+    return None

@@ -1,0 +1,1 @@
+"""Scores of outlines, and their intervals."""

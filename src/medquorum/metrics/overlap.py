@@ -1,0 +1,40 @@
+"""Scores from counting pixels."""
+
+import math
+
+import numpy as np
+
+from medquorum.scans.scan import Array
+
+
+def dice(one: Array, other: Array) -> float:
+    """The overlap of two boolean masks. Two empty masks agree fully."""
+    total = np.count_nonzero(one) + np.count_nonzero(other)
+    return float(2 * np.count_nonzero(one & other) / total) if total else 1.0
+
+
+def overlap_scores(truth: Array, predicted: Array) -> dict[str, float]:
+    """Scores of one label. A ratio with nothing to count is 0, so a miss never looks good."""
+    hit = int(np.count_nonzero(truth & predicted))
+    missed = int(np.count_nonzero(truth)) - hit
+    extra = int(np.count_nonzero(predicted)) - hit
+    clear = truth.size - hit - missed - extra
+    recall, specificity = _ratio(hit, hit + missed), _ratio(clear, clear + extra)
+    overlap = _ratio(2 * hit, 2 * hit + missed + extra)
+    spread = math.sqrt((hit + extra) * (hit + missed) * (clear + extra) * (clear + missed))
+    return {
+        "dice": overlap,
+        "iou": _ratio(hit, hit + missed + extra),
+        "precision": _ratio(hit, hit + extra),
+        "recall": recall,
+        "f1": overlap,
+        "pixel_accuracy": (hit + clear) / truth.size,
+        "specificity": specificity,
+        "balanced_accuracy": (recall + specificity) / 2,
+        "mae": (missed + extra) / truth.size,
+        "mcc": _ratio(hit * clear - missed * extra, spread),
+    }
+
+
+def _ratio(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0

@@ -1,0 +1,1 @@
+"""Scans, masks and their grids, with one reader or writer per format."""
