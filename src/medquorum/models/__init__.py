@@ -1,0 +1,1 @@
+"""The model file: card, signature, vetting and the steps that run it."""

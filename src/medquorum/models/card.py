@@ -1,0 +1,89 @@
+"""The card: what a model is for, how to run it, and how it came to be."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, StringConstraints
+
+from medquorum.models.steps import Part, Step
+from medquorum.scans.masks import MAX_LABELS
+
+# A stranger's text reaches terminals, so it holds no control characters but line breaks and tabs.
+Name = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
+Text = Annotated[
+    str, StringConstraints(max_length=4000, pattern=r"^[^\x00-\x08\x0b-\x1f\x7f-\x9f]*$")
+]
+ModelId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+
+class Count(Part):
+    cases: int
+    normal: int
+    patients: int | None = None
+
+
+class Score(Part):
+    mean: float
+    low: float | None
+    high: float | None
+    n: int
+
+
+class HeldOut(Part):
+    """Scores on the site's test cases."""
+
+    scores: dict[Name, Score]
+    distance_unit: Literal["mm", "px"]
+    split_by: Literal["patient", "picture"]
+    overlap: Literal["none", "unknown"]
+
+
+class CurvePoint(Part):
+    step: int
+    loss: float
+    accuracy: float
+    validation_loss: float | None = None
+    validation_accuracy: float | None = None
+    validation_dice: float | None = None
+
+
+class Run(Part):
+    """What was run. `minutes` is the budget, where time rather than steps ended the run."""
+
+    recipe: Name
+    seed: int | None = None
+    steps: int
+    epochs: float | None = None
+    batch: int
+    minutes: float | None = None
+    encoder: Name | None = None
+    encoder_sha256: ModelId | None = None
+    versions: dict[Name, Name] = Field(default_factory=dict)
+    curves: list[CurvePoint] = Field(default_factory=list)
+
+
+class Cost(Part):
+    seconds: float
+    peak_memory_mb: int
+    device: Name
+    precision: Name
+    threads: int
+
+
+class Card(Part):
+    """Every field that is derived from data is optional."""
+
+    task: Name
+    modality: Name | None = None
+    labels: list[Name] = Field(min_length=1, max_length=MAX_LABELS)
+    steps: list[Step] = Field(min_length=1, max_length=8)
+    ancestors: list[ModelId] = Field(default_factory=list)
+    counts: dict[Literal["train", "validation", "test"], Count] | None = None
+    held_out: HeldOut | None = None
+    run: Run | None = None
+    cost: Cost | None = None
+    credits: list[Text] = Field(default_factory=list)
+
+
+def printable(text: str) -> str:
+    """Text as a card can hold it."""
+    return "".join(each for each in text if each.isprintable() or each in "\n\t")[:4000].strip()

@@ -1,0 +1,96 @@
+"""A model that may run: unchanged, from a trusted signer, and vetted."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from medquorum.base.errors import MedquorumError, RefusedModelError
+from medquorum.base.files import PathLike
+from medquorum.models import archive, keys
+from medquorum.models.archive import Archive
+from medquorum.models.card import Card
+from medquorum.models.runtime import Graph
+from medquorum.models.steps import Opinion
+from medquorum.models.vetting import vet
+from medquorum.scans.scan import Scan
+
+TASK = "segment"
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    """A model file's card and origin. `trusted_as` is the signer's name here, if it is trusted."""
+
+    path: Path
+    id: str
+    signer: str
+    trusted_as: str | None
+    card: Card
+
+
+class Model:
+    def __init__(self, contents: Archive, path: Path, threads: int) -> None:
+        self.path = path
+        self.name = path.stem
+        self.id = contents.id
+        self.card = read_card(contents, path)
+        self._graphs = {
+            name: Graph(part, threads)
+            for name, part in contents.parts.items()
+            if name != archive.CARD
+        }
+
+    def opinion(self, scan: Scan) -> Opinion:
+        opinion = Opinion.blank(scan)
+        labels = len(self.card.labels)
+        try:
+            for step in self.card.steps:
+                step.apply(opinion, self._graphs)
+            views, presence = opinion.views, opinion.presence
+            fits = views.ndim == 4 and views.shape[:2] == (2, labels) and views.dtype == "float32"
+            if not fits or not views.size or (presence is not None and presence.shape != (labels,)):
+                raise MedquorumError("its output does not fit its labels")
+        except MedquorumError as error:
+            raise MedquorumError(f"Model {self.name} failed: {error}.") from error
+        return opinion
+
+
+def read_card(contents: Archive, path: Path) -> Card:
+    try:
+        return Card.model_validate_json(contents.parts[archive.CARD])
+    except ValidationError as error:
+        where = ".".join(map(str, error.errors()[0]["loc"]))[:80]
+        raise RefusedModelError(
+            f"Refused {path}: its card is not valid at {where!r}. Upgrade medquorum, or ask its "
+            "maker for a new copy."
+        ) from error
+
+
+def describe(model: PathLike) -> ModelInfo:
+    """Read a card without running anything, whoever signed it."""
+    path = Path(model)
+    contents = archive.unpack(archive.read_file(path), path)
+    name = keys.trusted().get(contents.signer)
+    return ModelInfo(path, contents.id, contents.signer, name, read_card(contents, path))
+
+
+def admit(data: bytes, path: Path) -> Archive:
+    """The contents of a model file, once it has passed every check."""
+    contents = archive.unpack(data, path)
+    if contents.signer not in keys.trusted():
+        raise RefusedModelError(
+            f"Refused {path}: its signer is unknown. If its maker confirms this key, run: "
+            f"medquorum trust add {contents.signer} --name NAME"
+        )
+    task = read_card(contents, path).task
+    if task != TASK:
+        raise RefusedModelError(
+            f"Refused {path}: its task is {task!r}, and cannot vote on outlines. Leave it out."
+        )
+    vet(contents.id, data, path)
+    return contents
+
+
+def load_model(path: Path, threads: int) -> Model:
+    return Model(admit(archive.read_file(path), path), path, threads)

@@ -1,0 +1,90 @@
+"""A panel on disk is a folder of model files, and nothing else is needed to change it."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from medquorum.base.errors import MedquorumError
+from medquorum.base.files import PathLike, as_paths, natural_order, write_bytes
+from medquorum.base.text import listed
+from medquorum.models import archive
+from medquorum.models.card import Card
+from medquorum.models.model import ModelInfo, admit, describe, read_card
+
+_REMOVED = "removed"
+
+
+def member_files(models: PathLike | Iterable[PathLike]) -> list[Path]:
+    """The model files that a mix of files and panel folders stands for."""
+    files = []
+    for path in as_paths(models):
+        found = _files_in(path) if path.is_dir() else [path]
+        if not found:
+            raise MedquorumError(f"{path} holds no .mqm file. Add one with: medquorum panel add")
+        files += found
+    if not files:
+        raise MedquorumError("No model was given. Name a model file or a panel folder.")
+    return files
+
+
+def check_together(members: Sequence[tuple[Path, Card]]) -> None:
+    """Refuse members whose votes would not be about the same thing."""
+    for trait in ("task", "labels", "modality"):
+        stated = [(path, value) for path, card in members if (value := getattr(card, trait))]
+        for path, value in stated[1:]:
+            if value != stated[0][1]:
+                raise MedquorumError(
+                    f"{path} cannot vote with {stated[0][0]}: they differ in {trait}, "
+                    f"{value!r} against {stated[0][1]!r}. Leave one out."
+                )
+
+
+def panel_list(panel: PathLike) -> list[ModelInfo]:
+    """The members of a panel folder."""
+    if not Path(panel).is_dir():
+        raise MedquorumError(f"There is no panel folder at {panel}. Check the name.")
+    return [describe(file) for file in _files_in(Path(panel))]
+
+
+def panel_add(panel: PathLike, models: PathLike | Iterable[PathLike]) -> list[Path]:
+    """Check the models and copy them into a panel folder: all of them, or none."""
+    folder = Path(panel)
+    members = panel_list(folder) if folder.exists() else []
+    cards = [(member.path, member.card) for member in members]
+    present = {member.id for member in members}
+    new: dict[Path, bytes] = {}
+    for source in member_files(models):
+        data = archive.read_file(source)
+        contents = admit(data, source)
+        if contents.id not in present:
+            present.add(contents.id)
+            cards.append((source, read_card(contents, source)))
+            target = folder / f"{source.stem}{archive.SUFFIX}"
+            taken = target.exists() or target in new
+            new[_with_id(target, contents.id) if taken else target] = data
+    check_together(cards)
+    for target, data in new.items():
+        write_bytes(target, data)
+    return list(new)
+
+
+def panel_remove(panel: PathLike, member: str) -> Path:
+    """Take a member's vote away. Its file may be the only copy, so it moves to `removed/`."""
+    files = _files_in(Path(panel))
+    file = next((f for f in files if member in (f.stem, f.name, str(f))), None)
+    if file is None:
+        names = listed(f.stem for f in files) or "none"
+        raise MedquorumError(f"{panel} has no member {member!r}. Its members are: {names}.")
+    target = file.parent / _REMOVED / file.name
+    target.parent.mkdir(exist_ok=True)
+    while target.exists():
+        target = target.with_stem(f"{target.stem}-again")
+    return file.rename(target)
+
+
+def _with_id(path: Path, model_id: str) -> Path:
+    return path.with_stem(f"{path.stem}-{model_id[:8]}")
+
+
+def _files_in(folder: Path) -> list[Path]:
+    files = (f for f in folder.glob("[!.]*") if f.suffix.lower() == archive.SUFFIX)
+    return sorted(files, key=lambda file: natural_order(file.name))

@@ -1,0 +1,113 @@
+"""Ways to turn the members' opinions into one mask, on the scan's own grid."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import cv2
+import numpy as np
+
+from medquorum.base.errors import MedquorumError
+from medquorum.base.text import listed
+from medquorum.models.steps import Opinion
+from medquorum.scans.scan import Array, resized
+
+Fusion = Callable[[Sequence[Opinion], tuple[int, ...]], Array]
+
+DEFAULT = "quorum"
+
+# How much more a member counts on a scan that looks like its own.
+_HOME_ADVANTAGE = 2.5
+_FAINTEST = 0.2
+# A region that never reaches this share of the peak is a speck.
+_SURE = 0.75
+
+
+def majority(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
+    """Aoyon et al.: each pixel takes its most frequent label. A tie goes to the lowest."""
+    votes = np.zeros((len(opinions[0].outline) + 1, *shape), np.uint16)
+    for opinion in opinions:
+        own = quorum([opinion], shape)
+        for label, count in enumerate(votes):
+            count += own == label
+    return np.asarray(votes.argmax(axis=0), np.uint8)
+
+
+def mean(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
+    """Each pixel takes the label whose mean probability is highest, if that is over a half."""
+
+    def probability(label: int) -> Array:
+        planes = (
+            o.outline[label] * (1 if (p := presence([o])) is None else p[label]) for o in opinions
+        )
+        return _average(planes, [1] * len(opinions), shape)
+
+    return _labelled(map(probability, range(len(opinions[0].outline))), shape)
+
+
+def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
+    """Members that know normal scans decide whether there is a lesion, and all decide where."""
+    there = presence(opinions)
+    weights = [_weight(opinion) for opinion in opinions]
+    outlines_assume_presence = any(opinion.presence is not None for opinion in opinions)
+
+    def probability(label: int) -> Array:
+        if there is not None and there[label] < 0.5:
+            return np.zeros(shape, np.float32)
+        plane = _average((opinion.outline[label] for opinion in opinions), weights, shape)
+        return _likeliest(plane) if outlines_assume_presence else plane
+
+    return _labelled(map(probability, range(len(opinions[0].outline))), shape)
+
+
+def presence(opinions: Sequence[Opinion]) -> Array | None:
+    """The probability that each label is there, if any member has a say in that."""
+    judges = [
+        (o.presence, o.say * _weight(o)) for o in opinions if o.presence is not None and o.say
+    ]
+    if not judges:
+        return None
+    odds = np.average([each for each, _ in judges], axis=0, weights=[say for _, say in judges])
+    return np.asarray(1 / (1 + np.exp(-odds.clip(-30, 30))), np.float32)
+
+
+FUSIONS: dict[str, Fusion] = {"quorum": quorum, "majority": majority, "mean": mean}
+
+
+def find_fusion(name: str) -> Fusion:
+    if name not in FUSIONS:
+        raise MedquorumError(f"There is no fusion {name!r}. Choose from: {listed(FUSIONS)}.")
+    return FUSIONS[name]
+
+
+def _likeliest(plane: Array) -> Array:
+    """Given that a lesion is there, outline it even where votes scatter, but without specks."""
+    plane = plane / max(float(plane.max()), _FAINTEST)
+    contours, _ = cv2.findContours(
+        (plane > 0.5).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+    )
+    for contour in contours:
+        left, top, width, height = cv2.boundingRect(contour)
+        if plane[top : top + height, left : left + width].max() < _SURE:
+            cv2.drawContours(plane, [contour], 0, 0, cv2.FILLED)
+    return plane
+
+
+def _weight(opinion: Opinion) -> float:
+    return 1 + _HOME_ADVANTAGE * opinion.familiarity
+
+
+def _average(planes: Iterable[Array], weights: Sequence[float], shape: tuple[int, ...]) -> Array:
+    """Planes of one size are added before they are enlarged, which gives the same for less."""
+    sums: dict[tuple[int, ...], Array] = {}
+    for plane, weight in zip(planes, weights, strict=True):
+        sums[plane.shape] = sums.get(plane.shape, 0) + plane * (weight / sum(weights))
+    first, *rest = (resized(total, shape) for total in sums.values())
+    return sum(rest, first)
+
+
+def _labelled(planes: Iterable[Array], shape: tuple[int, ...]) -> Array:
+    labels = np.zeros(shape, np.uint8)
+    best: Array | float = 0.5
+    for label, plane in enumerate(planes, 1):
+        np.copyto(labels, label, where=plane > best)
+        best = np.maximum(plane, best)
+    return labels
