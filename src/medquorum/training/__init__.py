@@ -1,0 +1,1 @@
+"""Recipes, networks, the training loop and export. The only package that imports torch."""

@@ -1,0 +1,1 @@
+"""Networks. Each maps prepared pictures to outline logits and presence logits."""

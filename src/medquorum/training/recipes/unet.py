@@ -1,0 +1,31 @@
+"""The recipe of Aoyon et al. What the paper leaves open is listed in docs/training.md."""
+
+import torch
+from torch import nn
+
+from medquorum.models.steps import Network, Prepare, Step
+from medquorum.training.encoders import Weights
+from medquorum.training.networks.unet import UNet
+from medquorum.training.recipes.recipe import Recipe, Traits
+
+
+class PaperUNet(Recipe):
+    name = "unet"
+    batch = 16
+    epochs = 50
+
+    def prepare(self, colour: bool) -> Prepare:
+        return Prepare(size=128, channels=1)
+
+    def later_steps(self, graph: str, traits: Traits) -> list[Step]:
+        return [Network(graph=graph, second_view=traits.second_view, average_views=False)]
+
+    def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module:
+        return UNet(channels, labels)
+
+    def optimiser(self, network: nn.Module) -> torch.optim.Optimizer:
+        return torch.optim.Adam(network.parameters(), lr=1e-3, fused=True)
+
+    def loss(self, outputs: dict[str, torch.Tensor], targets: torch.Tensor) -> torch.Tensor:
+        binary = (targets >= 0.5).float()
+        return nn.functional.binary_cross_entropy_with_logits(outputs["outline"], binary)
