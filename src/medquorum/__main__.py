@@ -1,0 +1,3 @@
+from medquorum.cli import main
+
+main()

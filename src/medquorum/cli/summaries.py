@@ -1,0 +1,100 @@
+"""Cards and evaluations as lines of text."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from medquorum.base.text import counted, duration
+from medquorum.cli.output import table
+from medquorum.models.card import Card
+from medquorum.models.model import ModelInfo
+from medquorum.reports import wording
+from medquorum.reports.evaluation import Evaluation
+
+_BARS = "▁▂▃▄▅▆▇█"
+
+
+def score_lines(columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str) -> list[str]:
+    def cell(metric: str, scores: Mapping[str, Any]) -> str:
+        estimate = scores[metric]
+        return f"{wording.value(metric, estimate['mean'])} ({wording.interval(metric, estimate)})"
+
+    metrics = [m for m in ("dice", "hd95", "lesions_missed", "false_alarms") if m in columns[0][1]]
+    header = ["", *(wording.title(metric, unit) for metric in metrics)]
+    return table(
+        [header, *([name, *(cell(m, scores) for m in metrics)] for name, scores in columns)]
+    )
+
+
+def held_out_lines(card: Card) -> list[str]:
+    if not card.held_out:
+        return ["No held-out scores."]
+    held_out = card.held_out.model_dump()
+    caveat = "; overlap unknown" if held_out["overlap"] == "unknown" else ""
+    heading = f"Held out (split by {held_out['split_by']}{caveat})"
+    return score_lines([(heading, held_out["scores"])], held_out["distance_unit"])
+
+
+def model_lines(info: ModelInfo) -> list[str]:
+    card = info.card
+    rows = [
+        ("Model", info.id),
+        (
+            "Signer",
+            f"{info.signer} ({info.trusted_as or 'NOT TRUSTED: the card is only its claim'})",
+        ),
+        ("Task", card.task),
+        ("Modality", card.modality or "not stated"),
+        ("Labels", ", ".join(card.labels)),
+        ("Steps", " > ".join(step.step for step in card.steps)),
+        *(("Ancestor", ancestor) for ancestor in card.ancestors),
+    ]
+    for side, count in (card.counts or {}).items():
+        patients = f", {counted(count.patients, 'patient')}" if count.patients else ""
+        rows.append(
+            (side.title(), f"{counted(count.cases, 'case')}, {count.normal} normal{patients}")
+        )
+    if run := card.run:
+        rows.append(
+            (
+                "Run",
+                f"recipe {run.recipe}, {run.steps} steps ({run.epochs} epochs), seed {run.seed}",
+            )
+        )
+        if dice := [p.validation_dice for p in run.curves if p.validation_dice is not None]:
+            bars = "".join(_BARS[int(7.99 * min(max(each, 0), 1))] for each in dice)
+            rows.append(("Curve", f"validation Dice {dice[0]:.2f} {bars} {dice[-1]:.2f}"))
+    if cost := card.cost:
+        machine = f"{cost.device}, {counted(cost.threads, 'thread')}, {cost.precision}"
+        rows.append(("Cost", f"{duration(cost.seconds)}, {cost.peak_memory_mb} MB ({machine})"))
+    rows += [("Credit", " ".join(credit.split())) for credit in card.credits]
+    return [*table(rows), "", *held_out_lines(card)]
+
+
+def member_lines(members: Sequence[ModelInfo]) -> list[str]:
+    rows: list[list[object]] = [["Member", "Id", "Signer", "Recipe", "Cases", "Normal", "Own Dice"]]
+    for member in members:
+        card = member.card
+        count = (card.counts or {}).get("train")
+        dice = card.held_out.scores.get("dice") if card.held_out else None
+        rows.append(
+            [
+                member.path.stem,
+                member.id[:12],
+                member.trusted_as or "NOT TRUSTED",
+                card.run.recipe if card.run else "",
+                *((count.cases, count.normal) if count else ("", "")),
+                f"{dice.mean:.3f}" if dice else "",
+            ]
+        )
+    return table(rows) if members else ["The panel has no members."]
+
+
+def evaluation_lines(evaluation: Evaluation) -> list[str]:
+    lines = [f"Scored {counted(evaluation.cases, 'case')} ({evaluation.normal_cases} normal)."]
+    if evaluation.left_out_as_used:
+        lines.append(f"Left out {counted(evaluation.left_out_as_used, 'case')} that a member used.")
+    if evaluation.overlap == "unknown":
+        lines.append("Overlap unknown: there is no record here of all the cases used in training.")
+    if not evaluation.patients:
+        lines.append("Split by picture: patients are not known.")
+    return [*lines, "", *score_lines(evaluation.columns(), evaluation.distance_unit), ""]

@@ -1,0 +1,78 @@
+"""Charts and pictures as data URIs, so that a report is one offline file."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from medquorum.metrics.statistics import Estimate
+from medquorum.models.card import CurvePoint
+from medquorum.scans.overlay import COLOURS, TRUTH_COLOUR, outlined
+from medquorum.scans.pictures import encoded
+from medquorum.scans.scan import Mask, Scan, resized_labels, shrunk
+
+_INK = "#0b6aa2"
+
+
+def case_picture(scan: Scan, truth: Mask, predicted: Mask) -> str:
+    picture = shrunk(scan.as_8bit(3), 360)
+    for mask, colour in ((truth, TRUTH_COLOUR), (predicted, COLOURS[0])):
+        picture = outlined(picture, resized_labels(mask.labels, picture.shape[:2]), colour)
+    return _uri("image/jpeg", encoded(picture, ".jpg"))
+
+
+def growth_chart(names: Sequence[str], scores: Sequence[Mapping[str, Estimate]]) -> str:
+    """Dice and false alarms as each member joins."""
+    titles = {"dice": "Dice", "false_alarms": "False alarms"}
+    metrics = [metric for metric in titles if metric in scores[0]]
+    figure, charts = _figure([titles[metric] for metric in metrics])
+    places = range(len(names))
+    for metric, chart in zip(metrics, charts, strict=True):
+        estimates = [each[metric] for each in scores]
+        chart.plot(places, [each["mean"] for each in estimates], "o-", color=_INK)
+        for place, each in enumerate(estimates):
+            if each["low"] is not None and each["high"] is not None:
+                chart.vlines(place, each["low"], each["high"], color=_INK, alpha=0.35, linewidth=5)
+        labels = [names[0], *(f"+ {name}" for name in names[1:])]
+        chart.set_xticks(places, labels, rotation=45 if len(names) > 4 else 0, parse_math=False)
+        chart.margins(x=0.2)
+        if metric == "false_alarms":
+            chart.yaxis.set_major_formatter(PercentFormatter(1))
+    return _svg(figure)
+
+
+def curves_chart(curves: Mapping[str, Sequence[CurvePoint]]) -> str:
+    fields = {"loss": "Training loss", "validation_dice": "Validation Dice"}
+    figure, charts = _figure(list(fields.values()))
+    for field, chart in zip(fields, charts, strict=True):
+        for points in curves.values():
+            chart.plot([p.step for p in points], [getattr(p, field) for p in points], ".-")
+        chart.set_xlabel("Step")
+    legend = charts[0].legend(charts[0].lines, list(curves), frameon=False)
+    for text in legend.get_texts():
+        text.set_parse_math(False)
+    return _svg(figure)
+
+
+def _figure(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(4.8 * len(titles), 2.9), layout="constrained")
+    charts = list(figure.subplots(1, len(titles), squeeze=False)[0])
+    for chart, title in zip(charts, titles, strict=True):
+        chart.set_title(title, loc="left", fontsize=11)
+        chart.set_prop_cycle(color=["#{:02x}{:02x}{:02x}".format(*each) for each in COLOURS])
+        chart.spines[["top", "right"]].set_visible(False)
+        chart.grid(axis="y", alpha=0.25)
+    return figure, charts
+
+
+def _svg(figure: Figure) -> str:
+    stream = io.BytesIO()
+    figure.savefig(stream, format="svg", metadata={"Date": None})
+    return _uri("image/svg+xml", stream.getvalue())
+
+
+def _uri(kind: str, data: bytes) -> str:
+    return f"data:{kind};base64,{base64.b64encode(data).decode()}"

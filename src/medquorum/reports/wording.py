@@ -1,0 +1,46 @@
+"""How scores are named and written, in the report and in the terminal alike."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from medquorum.metrics.scoring import RATES
+
+HEADLINE = ("dice", "iou", "hd95", "lesions_missed", "false_alarms")
+
+_TITLES = {
+    "dice": "Dice",
+    "iou": "IoU",
+    "precision": "Precision",
+    "recall": "Recall",
+    "f1": "F1",
+    "pixel_accuracy": "Pixel accuracy",
+    "specificity": "Specificity",
+    "balanced_accuracy": "Balanced accuracy",
+    "mae": "MAE",
+    "mcc": "MCC",
+    "hausdorff": "Hausdorff ({unit})",
+    "hd95": "HD95 ({unit})",
+    "lesions_missed": "Lesions missed",
+    "dismissed": "Lesion cases called normal",
+    "false_alarms": "False alarms",
+}
+
+
+def title(metric: str, unit: str) -> str:
+    return _TITLES[metric].format(unit=unit) if metric in _TITLES else metric.capitalize()
+
+
+def in_order(scores: Mapping[str, object]) -> list[str]:
+    return [metric for metric in {**_TITLES, **scores} if metric in scores]
+
+
+def value(metric: str, number: float) -> str:
+    if metric in RATES:
+        return f"{number:.1%}"
+    return f"{number:.1f}" if metric in ("hausdorff", "hd95") else f"{number:.3f}"
+
+
+def interval(metric: str, estimate: Mapping[str, Any]) -> str:
+    if estimate["low"] is None or estimate["high"] is None:
+        return "no interval"
+    return f"{value(metric, estimate['low'])}–{value(metric, estimate['high'])}"

@@ -1,0 +1,163 @@
+"""`evaluate`: score a panel, or masks made elsewhere, on cases that no member has used."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from medquorum.base.errors import MedquorumError, Problem, explain
+from medquorum.base.files import PathLike, check_writable
+from medquorum.base.machine import in_parallel, reuse_freed_memory
+from medquorum.base.progress import SILENT, Progress
+from medquorum.base.text import counted
+from medquorum.datasets import ledger
+from medquorum.datasets.catalogue import Where
+from medquorum.datasets.dataset import Case, load_case, open_dataset, patients_in
+from medquorum.datasets.splits import given_split
+from medquorum.metrics.scoring import CaseScore, score_case, summarise
+from medquorum.panels.panel import Models, Panel, load
+from medquorum.reports.evaluation import (
+    Evaluation,
+    Example,
+    Member,
+    check_replaceable,
+    write_report,
+)
+from medquorum.workflows.contenders import Contender, MaskFolder, Voting
+
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class _Scored:
+    case: Case
+    score: CaseScore
+    members: list[CaseScore]
+    growth: list[CaseScore]
+    agreement: float | None
+    status: str | None
+
+
+def evaluate(
+    data: PathLike,
+    models: Models | None = None,
+    output: PathLike | None = None,
+    *,
+    predictions: PathLike | None = None,
+    fusion: str | None = None,
+    where: Where = (),
+    split: PathLike | None = None,
+    progress: Progress = SILENT,
+) -> Evaluation:
+    """Score on each scan's own grid. With `output`, write the report there too."""
+    if (models is None) == (predictions is None):
+        raise MedquorumError(
+            "Give either a model with -m, or a folder of masks with --predictions."
+        )
+    folder = Path(output) if output else None
+    if folder:
+        check_writable(folder / "report.html")
+        check_replaceable(folder)
+    panel = None if models is None else load(models, fusion, threads=1)
+    reuse_freed_memory()
+
+    dataset = open_dataset(Path(data), where, progress, Path(predictions) if predictions else None)
+    label_codes = dataset.label_codes(panel.labels if panel else None)
+    asked = given_split(dataset, split).test if split else dataset.cases
+    used = ledger.groups_used(_lineage(panel), dataset.everything) if panel else set()
+    cases = [case for case in asked if case.group not in used]
+    if not cases:
+        raise MedquorumError(
+            f"No case in {data} is held out: the members used all {counted(len(asked), 'case')} "
+            "asked for, or copies of them. Evaluate on other cases."
+        )
+    contender: Contender = (
+        Voting(panel) if panel else MaskFolder(Path(predictions or ""), cases, label_codes)
+    )
+    labels = list(label_codes)
+    in_mm = all(case.entry.facts.pixel_size for case in cases)
+
+    def score(case: Case) -> _Scored | Problem:
+        try:
+            scan, truth = load_case(case, label_codes)
+            answers = contender.answers(case, scan)
+        except MedquorumError as error:
+            return Problem(case.name, "not scored", explain(error))
+        distinct = {answers.mask, *answers.members, *answers.growth}
+        scores = {mask: score_case(truth, mask, labels, in_mm) for mask in distinct}
+        members, growth = (
+            [scores[m] for m in masks] for masks in (answers.members, answers.growth)
+        )
+        return _Scored(
+            case, scores[answers.mask], members, growth, answers.agreement, answers.status
+        )
+
+    def example(each: _Scored) -> Example:
+        scan, truth = load_case(each.case, label_codes)
+        answers = contender.answers(each.case, scan)
+        return Example(_row(each), scan, truth, answers.mask, answers.members)
+
+    outcomes = list(progress.over("Scoring", in_parallel(score, cases), len(cases)))
+    scored = [outcome for outcome in outcomes if isinstance(outcome, _Scored)]
+    failures = [outcome for outcome in outcomes if isinstance(outcome, Problem)]
+    if not scored:
+        raise MedquorumError(f"No case could be scored. {failures[0].message}")
+    groups = [each.case.group for each in scored]
+    unknown = ledger.unrecorded(_lineage(panel))
+    evaluation = Evaluation(
+        data=dataset.root.resolve().name,
+        labels=labels,
+        fusion=panel.fusion if panel else None,
+        cases=len(scored),
+        normal_cases=sum(each.case.normal for each in scored),
+        patients=patients_in(each.case for each in scored),
+        left_out_as_used=len(asked) - len(cases),
+        overlap="none" if panel and not unknown else "unknown",
+        distance_unit="mm" if in_mm else "px",
+        scores=summarise([each.score for each in scored], groups),
+        members=[
+            Member(
+                member.name,
+                member.id,
+                "unknown" if unknown & {member.id, *member.card.ancestors} else "none",
+                summarise([each.members[n] for each in scored], groups),
+                summarise([each.growth[n] for each in scored], groups),
+            )
+            for n, member in enumerate(panel.members if panel else [])
+        ],
+        rows=[_row(each) for each in scored],
+        problems=dataset.problems + failures,
+    )
+    if folder:
+        progress.update("Writing the report", 0)
+        examples = {
+            title: [example(each) for each in own] for title, own in _telling(scored).items()
+        }
+        write_report(folder, evaluation, examples, panel.members if panel else [])
+    return evaluation
+
+
+def _lineage(panel: Panel | None) -> set[str]:
+    return {each for m in (panel.members if panel else []) for each in (m.id, *m.card.ancestors)}
+
+
+def _row(each: _Scored) -> dict[str, object]:
+    return {
+        "case": each.case.name,
+        "group": each.case.group,
+        "normal": each.case.normal,
+        "status": each.status,
+        "agreement": each.agreement,
+        "lesions": each.score.lesions,
+        "lesions_missed": each.score.lesions_missed,
+        **each.score.values,
+    }
+
+
+def _telling(scored: Sequence[_Scored]) -> dict[str, list[_Scored]]:
+    ranked = sorted((s for s in scored if not s.case.normal), key=lambda s: s.score.values["dice"])
+    shown = min(_EXAMPLES, (len(ranked) + 1) // 2)
+    return {
+        "Worst cases": ranked[:shown],
+        "Best cases": ranked[shown:][::-1][:shown],
+        "False alarms": [s for s in scored if s.score.values.get("false_alarms")][:_EXAMPLES],
+    }

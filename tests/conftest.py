@@ -1,0 +1,51 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import medquorum
+from medquorum.datasets.phantoms import Scanner, write_site
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=40,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        folder = tmp_path_factory.mktemp("home")
+        patch.setenv("MEDQUORUM_HOME", str(folder))
+        yield folder
+
+
+@pytest.fixture
+def new_home(tmp_path, monkeypatch):
+    """Call it to become another site, with its own key and records."""
+
+    def move(name="home"):
+        monkeypatch.setenv("MEDQUORUM_HOME", str(tmp_path / name))
+        return tmp_path / name
+
+    return move
+
+
+@pytest.fixture(scope="session")
+def site(tmp_path_factory):
+    return write_site(tmp_path_factory.mktemp("site"), 80, Scanner(), seed=100)
+
+
+@pytest.fixture(scope="session")
+def outside(tmp_path_factory):
+    return write_site(tmp_path_factory.mktemp("outside"), 24, Scanner((220, 200), 1.2), seed=101)
+
+
+@pytest.fixture(scope="session")
+def trained(shared_home, site, tmp_path_factory):
+    """The default recipe, trained long enough to be good on phantoms."""
+    output = tmp_path_factory.mktemp("trained") / "site.mqm"
+    return medquorum.train(site, output, steps=150, modality="us", credits=["Phantoms"])

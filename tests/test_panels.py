@@ -1,0 +1,80 @@
+import json
+
+import numpy as np
+import pytest
+from helpers import cli, dark_box, darkness, write_model
+
+import medquorum
+from medquorum import MedquorumError
+
+# Three bands, so that members with different levels outline one, two or all three.
+BANDS = np.full((64, 64), 255, np.uint8)
+BANDS[:16], BANDS[16:32], BANDS[32:48] = 0, 100, 170
+
+
+@pytest.fixture(scope="module")
+def members(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("members")
+    return [
+        write_model(folder / f"m{n}.mqm", darkness(level))
+        for n, level in enumerate((0.2, 0.5, 0.8))
+    ]
+
+
+def rows_outlined(models, fusion=None):
+    return medquorum.load(models, fusion).predict(BANDS).mask.labels.sum() / 64
+
+
+@pytest.mark.parametrize("fusion", ["majority", "mean", "quorum"])
+def test_two_of_three_carry_a_pixel(members, fusion):
+    assert rows_outlined(members, fusion) == 32
+
+
+def test_a_tied_vote_goes_to_background(members):
+    assert rows_outlined([members[0], members[2]], "majority") == 16
+
+
+def test_a_second_copy_of_a_member_has_no_vote(members):
+    assert rows_outlined([members[0], members[2], members[2]], "majority") == 16
+
+
+def test_members_that_never_saw_a_normal_scan_cannot_outvote_one_that_did(members, tmp_path):
+    doubter = write_model(tmp_path / "doubter.mqm", darkness(0.5, presence=-5), say=1)
+    assert rows_outlined([*members[1:], doubter], "majority") == 32
+    assert rows_outlined([*members[1:], doubter]) == 0
+
+
+def test_members_of_different_sizes_fuse_on_the_scans_grid(members, tmp_path):
+    larger = write_model(tmp_path / "larger.mqm", size=128)
+    picture = dark_box((300, 500), np.s_[100:200, 150:350])
+    result = medquorum.load([members[1], larger]).predict(picture)
+    assert (result.mask.labels == (picture < 128)).mean() > 0.99
+
+
+def test_disagreement_asks_for_review_and_shows_where(members):
+    assert medquorum.load(members).predict(dark_box()).status == "ok"
+    result = medquorum.load(members).predict(BANDS)
+    assert result.status == "review"
+    assert result.agreement_map()[[8, 24, 56], 30].tolist() == pytest.approx([255, 85, 255], abs=1)
+
+
+@pytest.mark.parametrize(
+    ("fields", "reason"), [({"labels": ["cyst"]}, "labels"), ({"task": "classify"}, "task")]
+)
+def test_members_about_different_things_do_not_vote_together(members, tmp_path, fields, reason):
+    odd = write_model(tmp_path / "odd.mqm", **fields)
+    with pytest.raises(MedquorumError, match=reason):
+        medquorum.load([members[0], odd])
+    with pytest.raises(MedquorumError, match=reason):
+        medquorum.panel_add(tmp_path / "panel", [members[0], odd])
+    assert not (tmp_path / "panel").exists()
+
+
+def test_adding_and_removing_lose_nothing(members, tmp_path):
+    panel = tmp_path / "panel"
+    namesake = write_model(tmp_path / "m0.mqm", darkness(0.5))
+    assert cli("panel", "add", panel, members[0], namesake, members[0]).returncode == 0
+    assert len(json.loads(cli("panel", "list", panel, "--json").stdout)["members"]) == 2
+    assert cli("panel", "remove", panel, "m0").returncode == 0
+    assert rows_outlined(panel) == 32
+    assert (panel / "removed" / "m0.mqm").read_bytes() == members[0].read_bytes()

@@ -1,0 +1,116 @@
+import csv
+import json
+import resource
+
+import numpy as np
+import pytest
+from helpers import cli, dark_box, darkness, save, write_model
+from PIL import Image
+
+import medquorum
+from medquorum import MedquorumError
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return write_model(tmp_path_factory.mktemp("model") / "dark.mqm")
+
+
+def table(folder):
+    with (folder / "results.csv").open(encoding="utf-8", newline="") as stream:
+        return list(csv.DictReader(stream))
+
+
+def test_a_folder_is_mirrored_and_a_bad_file_fails_alone(model, tmp_path):
+    for name in ("a/scan.png", "b/scan.png", "b/scan.jpg", "b/scan_mask.png", "a/.hidden.png"):
+        save(tmp_path / "in" / name, dark_box())
+    (tmp_path / "in/broken.png").write_text("not a picture")
+    done = cli(
+        "predict", "in", "-m", model, "-o", "out", "--pixel-size", 0.5, "--json", cwd=tmp_path
+    )
+
+    assert done.returncode == 1
+    assert len(done.stderr.splitlines()) == 1 and "broken.png" in done.stderr
+    assert len(json.loads(done.stdout)["rows"]) == 4
+    rows = table(tmp_path / "out")
+    assert [row["mask"] for row in rows] == [
+        "",
+        "a/scan.mask.png",
+        "b/scan.jpg.mask.png",
+        "b/scan.png.mask.png",
+    ]
+    assert float(rows[1]["area_mm2"]) == pytest.approx(48 * 32 / 4, rel=0.03)
+    mask = np.asarray(Image.open(tmp_path / "out/a/scan.mask.png"))
+    assert (mask == (dark_box() < 128) * 255).mean() > 0.995
+    assert Image.open(tmp_path / "out/a/scan.overlay.png").size == (128, 96)
+
+
+def test_a_second_run_does_only_what_changed(model, tmp_path):
+    scans, out = tmp_path / "in", tmp_path / "in" / "out"
+    for name in "abc":
+        save(scans / f"{name}.png", dark_box())
+    assert medquorum.predict(scans, model, out).resumed == 0
+    assert medquorum.predict(scans, model, out).resumed == 3
+
+    save(scans / "a.png", np.full((96, 128), 255, np.uint8))
+    (out / "b.overlay.png").unlink()
+    assert medquorum.predict(scans, model, out).resumed == 1
+    assert [row["label"] for row in table(out)] == ["none", "lesion", "lesion"]
+    assert (
+        medquorum.predict(scans, write_model(tmp_path / "m.mqm", darkness(0.2)), out).resumed == 0
+    )
+
+
+def test_an_interrupted_batch_resumes(model, tmp_path):
+    class Interrupt(medquorum.Progress):
+        def update(self, stage, fraction, seconds_left=None):
+            if fraction > 0.5:
+                raise KeyboardInterrupt
+
+    for number in range(20):
+        save(tmp_path / "in" / f"{number}.png", dark_box())
+    with pytest.raises(KeyboardInterrupt):
+        medquorum.predict(tmp_path / "in", model, tmp_path / "out", progress=Interrupt())
+    assert medquorum.predict(tmp_path / "in", model, tmp_path / "out").resumed == 10
+    assert [row["status"] for row in table(tmp_path / "out")] == ["ok"] * 20
+
+
+def test_files_that_predict_did_not_make_are_never_overwritten(model, tmp_path):
+    scan, drawn = save(tmp_path / "scan.png", dark_box()), tmp_path / "scan.mask.png"
+    drawn.write_text("the user's own")
+    for _ in range(2):
+        assert len(medquorum.predict(scan, model, tmp_path).failed) == 1
+    assert drawn.read_text() == "the user's own"
+
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other/results.csv").write_text("the user's own")
+    with pytest.raises(MedquorumError, match="not made by predict"):
+        medquorum.predict(scan, model, tmp_path / "other")
+
+
+def test_a_file_name_cannot_become_a_formula(model, tmp_path):
+    save(tmp_path / "=1+1.png", dark_box())
+    assert cli("predict", "=1+1.png", "-m", model, "-o", "out", cwd=tmp_path).returncode == 0
+    assert table(tmp_path / "out")[0]["input"] == "'=1+1.png"
+
+
+def test_a_full_disk_gives_one_line_and_no_half_written_file(model, tmp_path):
+    noise = np.random.default_rng(0).integers(256, size=(500, 500), dtype=np.uint8)
+    medquorum.load(model)
+    done = cli(
+        *("predict", save(tmp_path / "scan.png", noise), "-m", model, "-o", tmp_path / "out"),
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000)),
+    )
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert "the disk is full" in done.stderr
+    assert not list((tmp_path / "out").glob("*.partial"))
+    assert not (tmp_path / "out/scan.overlay.png").exists()
+
+
+@pytest.mark.parametrize("name", ["empty", "missing.png"])
+def test_nothing_to_predict(model, tmp_path, name):
+    (tmp_path / "empty").mkdir()
+    done = cli("predict", name, "-m", model, "-o", "out", cwd=tmp_path)
+    assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
+    assert name in done.stderr
+    assert not (tmp_path / "out").exists()
