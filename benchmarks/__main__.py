@@ -1,0 +1,30 @@
+"""python -m benchmarks DATA [PART ...]: finished training runs are kept and not repeated."""
+
+import argparse
+import json
+import os
+from pathlib import Path
+
+from benchmarks import accuracy, copies, peer, speed
+from benchmarks.study import RUNS, Study
+
+PARTS = {
+    "sites": accuracy.sites,
+    "panel": accuracy.panel,
+    "pooled": accuracy.pooled,
+    "peer": peer.time_to_dice,
+    "copies": copies.against_reference,
+    "speed": speed.prediction,
+}
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("data", type=Path, help="holds busi, bus-bra, breast and busi-duplicates.csv")
+parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}")
+arguments = parser.parse_args()
+
+os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
+study = Study(arguments.data.resolve())
+for part in arguments.parts or PARTS:
+    figures = json.dumps(PARTS[part](study), indent=1)
+    (RUNS / f"{part}.json").write_text(figures)
+    print(part, figures, flush=True)
