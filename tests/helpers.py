@@ -76,7 +76,7 @@ def darkness(level=0.5, presence=None):
 def write_model(path, network=None, *, say=None, size=64, **fields):
     """Sign a hand-built network with this home's key."""
     steps = [Prepare(size=size, channels=1), Network(graph="network.onnx")]
-    steps += [] if say is None else [Gate(say=say)]
+    steps += [] if say is None else [Gate(threshold=[0], say=[say])]
     card = Card(**{"task": "segment", "labels": ["lesion"], "steps": steps} | fields)
     parts = {
         "card.json": card.model_dump_json().encode(),

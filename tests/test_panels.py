@@ -6,6 +6,7 @@ from helpers import cli, dark_box, darkness, write_model
 
 import medquorum
 from medquorum import MedquorumError
+from medquorum.models.steps import Network, Prepare, Recognise, Witness
 
 # Three bands, so that members with different levels outline one, two or all three.
 BANDS = np.full((64, 64), 255, np.uint8)
@@ -42,6 +43,35 @@ def test_members_that_never_saw_a_normal_scan_cannot_outvote_one_that_did(member
     doubter = write_model(tmp_path / "doubter.mqm", darkness(0.5, presence=-5), say=1)
     assert rows_outlined([*members[1:], doubter], "majority") == 32
     assert rows_outlined([*members[1:], doubter]) == 0
+
+
+def test_a_clear_lesion_to_the_others_overturns_only_a_close_call(tmp_path):
+    steps = [
+        Prepare(size=64, channels=1),
+        Network(graph="network.onnx"),
+        Witness(faint=5, typical=10),
+    ]
+    witness = write_model(tmp_path / "witness.mqm", darkness(presence=10), steps=steps)
+    unsure, sure = (
+        write_model(tmp_path / f"{n}.mqm", darkness(presence=n), say=1) for n in (-1, -5)
+    )
+    assert [rows_outlined(panel) for panel in ([unsure], [unsure, witness], [sure, witness])] == [
+        0,
+        32,
+        0,
+    ]
+
+
+def test_a_member_counts_for_more_on_scans_like_its_own(members, tmp_path):
+    def at_home_on(pictures):
+        prepare = Prepare(size=64, channels=1)
+        look = Recognise.of(prepare.pixels(medquorum.Scan.from_array(each)) for each in pictures)
+        return write_model(
+            tmp_path / "m.mqm", darkness(0.2), steps=[prepare, look, Network(graph="network.onnx")]
+        )
+
+    assert rows_outlined([*members[1:], at_home_on([BANDS] * 5)]) == 16
+    assert rows_outlined([*members[1:], at_home_on([dark_box()] * 5)]) == 32
 
 
 def test_members_of_different_sizes_fuse_on_the_scans_grid(members, tmp_path):

@@ -136,6 +136,20 @@ def test_colour_and_labels_that_keep_to_one_side(tmp_path):
     assert min(model.card.held_out.scores[f"dice {n}"].mean for n in (10, 20)) > 0.7
 
 
+def test_a_label_that_is_not_there_is_not_outlined(tmp_path):
+    for number in range(60):
+        picture, mask = case(number)
+        label = 1 + number % 2
+        save(
+            tmp_path / f"data/{number}.png",
+            np.where(mask, 255 * (label - 1), picture).astype(np.uint8),
+        )
+        save(tmp_path / f"data/{number}_mask.png", mask // 255 * label)
+    scores = medquorum.train(tmp_path / "data", tmp_path / "m.mqm", steps=100).card.held_out.scores
+    assert scores["dice"].mean > 0.7
+    assert scores["dice 1"].n + scores["dice 2"].n == scores["dice"].n
+
+
 def test_bfloat16_trains_too(tiny, tmp_path, monkeypatch):
     chosen = replace(hardware.choose_hardware("cpu"), bfloat16=True)
     monkeypatch.setattr("medquorum.workflows.train.choose_hardware", lambda device: chosen)

@@ -1,5 +1,6 @@
 """The command tree, and how a failure ends it."""
 
+import io
 import sys
 from typing import Annotated, NoReturn
 
@@ -55,6 +56,8 @@ def run() -> None:
     # Taken out here, so that both work anywhere on the line and for every command.
     arguments = [each for each in sys.argv[1:] if each not in ("--json", "--debug")]
     output.as_json = "--json" in sys.argv
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
         app(arguments, prog_name="medquorum")
     except Exception as error:

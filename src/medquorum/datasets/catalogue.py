@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import walk
@@ -122,4 +123,4 @@ def _conditions(where: Where) -> dict[str, set[str]]:
 
 
 def _tidy(value: object) -> str:
-    return " ".join(str(value).casefold().split())
+    return " ".join(normalize("NFKC", str(value)).casefold().split())

@@ -5,6 +5,7 @@ import io
 import re
 import zipfile
 from pathlib import Path
+from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError, explain
 
@@ -21,13 +22,15 @@ def read_sheets(path: Path) -> list[Sheet]:
         sheets = _workbook(path) if path.suffix.lower() == ".xlsx" else [_delimited(path)]
     except (OSError, csv.Error, zipfile.BadZipFile) as error:
         raise _unreadable(path, error) from error
-    trimmed = [[[cell.strip() for cell in row] for row in sheet] for sheet in sheets]
+    trimmed = [
+        [[normalize("NFKC", cell).strip() for cell in row] for row in sheet] for sheet in sheets
+    ]
     return [[row for row in sheet if any(row)] for sheet in trimmed]
 
 
 def plain(text: str) -> str:
     """A name without the case, spaces and punctuation that people vary."""
-    return re.sub(r"[\W_]+", "", text.casefold())
+    return re.sub(r"[\W_]+", "", normalize("NFKC", text).casefold())
 
 
 def _unreadable(path: Path, error: Exception) -> MedquorumError:

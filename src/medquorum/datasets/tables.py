@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError
 from medquorum.datasets.sheets import Sheet, plain, read_sheets
@@ -52,7 +53,7 @@ class NameIndex:
 
     @staticmethod
     def _parts(text: str) -> tuple[str, ...]:
-        *folders, name = text.casefold().replace("\\", "/").split("/")
+        *folders, name = normalize("NFKC", text).casefold().replace("\\", "/").split("/")
         stem, dot, suffix = name.rpartition(".")
         stem = stem if dot + suffix in SUFFIXES else name
         return (*folders, _without_padding(stem))

@@ -42,7 +42,7 @@ class Model:
         }
 
     def opinion(self, scan: Scan) -> Opinion:
-        opinion = Opinion.blank(scan)
+        opinion = Opinion(scan)
         labels = len(self.card.labels)
         try:
             for step in self.card.steps:

@@ -1,7 +1,7 @@
 """The closed set of steps that a card can chain to get from a scan to an opinion."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
@@ -26,28 +26,28 @@ class Part(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
 
 
+def _nothing() -> Array:
+    return np.empty(0)
+
+
 @dataclass
 class Opinion:
     """What one model makes of one scan. Each step fills in more of it.
 
     `views` is views × labels × rows × columns of probabilities, and `outline` the model's answer
     from them. Both cover the whole scan, at the network's resolution. `presence` is the log-odds
-    that each label is there at all, and `say` how much that should count. `familiarity` is how
-    much the scan looks like the model's training cases. The last two run from 0 to 1.
+    that each label is there at all, and `say` how much each should count, from 0 to 1.
     """
 
     scan: Scan
-    pixels: Array
-    prepared: Array
-    views: Array
-    outline: Array
+    pixels: Array = field(default_factory=_nothing)
+    prepared: Array = field(default_factory=_nothing)
+    views: Array = field(default_factory=_nothing)
+    outline: Array = field(default_factory=_nothing)
     presence: Array | None = None
-    say: float = 0.0
+    say: Array | None = None
     familiarity: float = 0.0
-
-    @classmethod
-    def blank(cls, scan: Scan) -> "Opinion":
-        return cls(scan, np.empty(0), np.empty(0), np.empty(0), np.empty(0))
+    support: float | None = None
 
 
 class Prepare(Part):
@@ -71,7 +71,7 @@ class Prepare(Part):
 
 
 class Recognise(Part):
-    """Compare the scan's appearance with a summary of the training cases'."""
+    """Set `familiarity`, from 0 to 1: how much the scan looks like the training cases."""
 
     step: Literal["recognise"] = "recognise"
     centre: _Features
@@ -118,20 +118,42 @@ class Gate(Part):
     """
 
     step: Literal["gate"] = "gate"
-    threshold: float = Field(default=0.0, ge=-20, le=20)
+    threshold: list[Annotated[float, Field(ge=-20, le=20)]]
+    say: list[Annotated[float, Field(ge=0, le=1)]]
     caution: float = Field(default=0.0, ge=0, le=20)
-    say: float = Field(ge=0, le=1)
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        if opinion.presence is None:
-            raise MedquorumError("a gate needs a network with a presence output")
-        opinion.presence = opinion.presence - (
-            self.threshold - self.caution * (1 - opinion.familiarity)
+        presence = _presence(opinion)
+        if not presence.shape == (len(self.threshold),) == (len(self.say),):
+            raise MedquorumError("its gate does not fit its labels")
+        opinion.presence = presence - self.threshold + self.caution * (1 - opinion.familiarity)
+        opinion.say = np.array(self.say)
+
+
+class Witness(Part):
+    """Set `support`, from -1 to 1: 0 for the faintest lesions trained on, and 1 for typical ones.
+
+    A model that knows no normal scans cannot call one normal, but it can tell this much.
+    """
+
+    step: Literal["witness"] = "witness"
+    faint: float
+    typical: float
+
+    def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
+        strength = (float(_presence(opinion).max()) - self.faint) / max(
+            self.typical - self.faint, 1
         )
-        opinion.say = self.say
+        opinion.support = min(max(strength, -1), 1)
 
 
-Step = Annotated[Prepare | Recognise | Network | Gate, Field(discriminator="step")]
+Step = Annotated[Prepare | Recognise | Network | Gate | Witness, Field(discriminator="step")]
+
+
+def _presence(opinion: Opinion) -> Array:
+    if opinion.presence is None:
+        raise MedquorumError("its network has no presence output")
+    return opinion.presence
 
 
 def _shifted(planes: Array, right: int) -> Array:

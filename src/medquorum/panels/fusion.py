@@ -16,6 +16,8 @@ DEFAULT = "quorum"
 
 # How much more a member counts on a scan that looks like its own.
 _HOME_ADVANTAGE = 2.5
+# How far members that know no normal scans can move the log-odds of those that do.
+_WITNESS_ODDS = 3.0
 _FAINTEST = 0.2
 # A region that never reaches this share of the peak is a speck.
 _SURE = 0.75
@@ -60,13 +62,16 @@ def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
 
 def presence(opinions: Sequence[Opinion]) -> Array | None:
     """The probability that each label is there, if any member has a say in that."""
-    judges = [
-        (o.presence, o.say * _weight(o)) for o in opinions if o.presence is not None and o.say
-    ]
+    judges = [(o.presence, o.say * _weight(o)) for o in opinions if o.say is not None]
     if not judges:
         return None
-    odds = np.average([each for each, _ in judges], axis=0, weights=[say for _, say in judges])
-    return np.asarray(1 / (1 + np.exp(-odds.clip(-30, 30))), np.float32)
+    odds, says = (np.array(each) for each in zip(*judges, strict=True))
+    pooled = (odds * says).sum(axis=0) / np.maximum(says.sum(axis=0), 1e-9)
+    if support := [opinion.support for opinion in opinions if opinion.support is not None]:
+        pooled += _WITNESS_ODDS * np.mean(support)
+    there = 1 / (1 + np.exp(-pooled.clip(-30, 30)))
+    # A label that no member ever saw missing is taken to be there.
+    return np.where(says.any(axis=0), there, 1).astype(np.float32)
 
 
 FUSIONS: dict[str, Fusion] = {"quorum": quorum, "majority": majority, "mean": mean}

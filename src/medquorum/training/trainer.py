@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -13,16 +14,19 @@ import torch
 from medquorum.base.errors import MedquorumError
 from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
-from medquorum.datasets.dataset import Case
 from medquorum.datasets.splits import Split
 from medquorum.models.card import Card, CurvePoint, Run
+from medquorum.models.runtime import Graph
 from medquorum.models.steps import Prepare, Recognise, Step
+from medquorum.scans.scan import Array
 from medquorum.training.checkpoint import Checkpoint
 from medquorum.training.export import export, weights_in
 from medquorum.training.hardware import Hardware, tuned
 from medquorum.training.loop import Budget, Loop
 from medquorum.training.recipes.recipe import Recipe, Traits
-from medquorum.training.samples import Sample, as_tensors, is_sided, load_samples
+from medquorum.training.samples import Sample, is_sided, load_samples
+
+Item = TypeVar("Item")
 
 GRAPH = "network.onnx"
 
@@ -90,9 +94,11 @@ class Trainer:
         stored = prepare.model_copy(update={"size": recipe.stored_size(prepare)})
         train = load_samples(split.train, label_codes, stored)
         validation = load_samples(_some(split.validation, _CURVE_CASES), label_codes, prepare)
-        looks = in_parallel(lambda case: prepare.pixels(case.entry.scan()), _some(split.train, 600))
-        normal = sum(case.normal for case in split.train)
-        traits = Traits(len(label_codes), is_sided(train), len(train), normal, Recognise.of(looks))
+        looks = list(in_parallel(lambda c: prepare.pixels(c.entry.scan()), _some(split.train, 600)))
+        without = [
+            sum(not case.survey.codes & own for case in split.train) for own in label_codes.values()
+        ]
+        traits = Traits(len(train), without, is_sided(train), Recognise.of(looks))
 
         origin = self.parent.id if self.parent else self._encoder_hash
         settings = (recipe.name, origin, seed, minutes, steps, version("medquorum"))
@@ -114,9 +120,12 @@ class Trainer:
             )
             at = loop.run(budget, checkpoint)
             self.progress.update("Exporting", 0)
-            checked = load_samples(split.train[:2], label_codes, prepare)
-            pictures, _ = as_tensors(checked, prepare, torch.device("cpu"))
-            graph = export(network, np.ascontiguousarray(pictures.numpy()))
+            pictures = prepare.normalised(np.array(_some(looks, 200))).transpose(0, 3, 1, 2).copy()
+            graph = export(network, pictures[:2])
+
+        def presence() -> Array:
+            run = Graph(graph, hardware.threads)
+            return np.concatenate([run(picture[None])["presence"] for picture in pictures])
 
         run = Run(
             recipe=recipe.name,
@@ -133,7 +142,7 @@ class Trainer:
             curves=[CurvePoint.model_validate(point) for point in at.curves],
         )
         credits = [recipe.encoder.credit] if recipe.encoder else []
-        chain = [prepare, *recipe.later_steps(GRAPH, traits)]
+        chain = [prepare, *recipe.later_steps(GRAPH, traits, presence)]
         return Trained(graph, chain, run, credits, at.seconds, checkpoint)
 
     def _prepare(self, split: Split) -> Prepare:
@@ -146,7 +155,9 @@ class Trainer:
 
     def _network(self, prepare: Prepare, traits: Traits) -> torch.nn.Module:
         try:
-            network = self.recipe.network(prepare.channels, traits.labels, self._pretrained)
+            network = self.recipe.network(
+                prepare.channels, len(traits.cases_without), self._pretrained
+            )
         except (KeyError, RuntimeError) as error:
             if self.recipe.encoder and self._encoder_file:
                 raise self.recipe.encoder.unfit(self._encoder_file) from error
@@ -165,8 +176,8 @@ class Trainer:
         return network
 
 
-def _some(cases: list[Case], most: int) -> list[Case]:
-    return cases[:: math.ceil(len(cases) / most) or 1]
+def _some(items: list[Item], most: int) -> list[Item]:
+    return items[:: math.ceil(len(items) / most) or 1]
 
 
 def _channels(card: Card) -> int:

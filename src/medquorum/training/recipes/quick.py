@@ -1,5 +1,6 @@
 """The default recipe: what gets most out of a few minutes on a CPU."""
 
+from collections.abc import Callable
 from typing import cast
 
 import numpy as np
@@ -7,7 +8,7 @@ import torch
 from torch import nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, interpolate
 
-from medquorum.models.steps import Gate, Network, Prepare, Step
+from medquorum.models.steps import Gate, Network, Prepare, Step, Witness
 from medquorum.scans.scan import Array
 from medquorum.training.augment import reframed, restyled, with_calipers
 from medquorum.training.encoders import Encoder, Weights
@@ -33,14 +34,18 @@ class Quick(Recipe):
     def prepare(self, colour: bool) -> Prepare:
         return Prepare(size=_SIZE, channels=3 if colour else 1, mean=0.4, std=0.225)
 
-    def later_steps(self, graph: str, traits: Traits) -> list[Step]:
-        normal = traits.normal_cases
+    def later_steps(self, graph: str, traits: Traits, presence: Callable[[], Array]) -> list[Step]:
+        steps: list[Step] = [traits.look, Network(graph=graph, second_view=traits.second_view)]
+        without = np.array(traits.cases_without)
+        if not without.any():
+            faint, typical = np.quantile(presence().max(axis=1), [0.02, 0.5]).tolist()
+            return [*steps, Witness(faint=round(faint, 1), typical=round(typical, 1))]
         # How many normal scans one site happened to collect says nothing of the next patient.
-        prior = np.clip(np.log((traits.cases - normal + 1) / (normal + 1)), -2, 2)
+        prior = np.log((traits.cases - without + 1) / (without + 1)).clip(-2, 2)
+        say = np.minimum(1, without / _ENOUGH_NORMALS)
         return [
-            traits.look,
-            Network(graph=graph, second_view=traits.second_view),
-            Gate(threshold=round(prior, 2), caution=_CAUTION, say=min(1, normal / _ENOUGH_NORMALS)),
+            *steps,
+            Gate(threshold=prior.round(2).tolist(), say=say.round(2).tolist(), caution=_CAUTION),
         ]
 
     def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module:

@@ -1,6 +1,7 @@
 """What a recipe has to say for the shared loop to train and export it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
@@ -17,13 +18,13 @@ from medquorum.training.encoders import Encoder, Weights
 class Traits:
     """What a recipe may know of its training cases.
 
+    `cases_without` counts, for each label, the cases that lack it.
     `sided` means that a label keeps to one side, as a left lung does, so mirroring would lie.
     """
 
-    labels: int
-    sided: bool
     cases: int
-    normal_cases: int
+    cases_without: list[int]
+    sided: bool
     look: Recognise
 
     @property
@@ -45,8 +46,8 @@ class Recipe(ABC):
         """How a scan becomes the network's input."""
 
     @abstractmethod
-    def later_steps(self, graph: str, traits: Traits) -> list[Step]:
-        """The card's steps after `prepare`."""
+    def later_steps(self, graph: str, traits: Traits, presence: Callable[[], Array]) -> list[Step]:
+        """The card's steps after `prepare`. `presence` runs the graph on some training cases."""
 
     @abstractmethod
     def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module:
