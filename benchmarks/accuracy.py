@@ -50,7 +50,7 @@ def sites(study: Study) -> dict[str, object]:
     return {
         "busi": figures(busi),
         "busi, less the design fifth": figures(
-            [r for r in busi if not study.guided_design(r["case"])]
+            [r for r in busi if not study.guided_design(r["scan"])]
         ),
         **{site: figures(rows[site]) for site in SCANNERS},
         **{

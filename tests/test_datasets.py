@@ -101,6 +101,32 @@ def test_a_missing_mask_is_normal_only_where_something_says_so(tmp_path):
     assert [(p.file, p.kind) for p in dataset.problems] == [("forgotten.png", "missing mask")]
 
 
+def test_the_surest_patient_column_wins_and_tables_may_not_disagree(tmp_path):
+    (small_folder(tmp_path) / "a.csv").write_text("image,AnonPatientID\ns0,x\ns1,x\n")
+    (tmp_path / "b.csv").write_text("image,case\ns0,1\ns1,2\n")
+    assert [entry.facts.patient for entry in catalogue(tmp_path).entries] == ["x", "x"]
+    (tmp_path / "b.csv").write_text("image,Pat_ID\ns0,1\ns1,2\n")
+    with pytest.raises(MedquorumError, match="another patient"):
+        catalogue(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "pixels", "reason"),
+    [
+        ("s2_mask.png", 255 - case(2)[1], "inverted"),
+        ("s2_mask.png", np.uint8([[68, 1, 84], [253, 231, 36]])[case(2)[1] // 255], "on a colour"),
+        ("s2_mask.jpg", case(2)[1] // 255, "as PNG"),
+        ("s2_mask.png", case(2)[0], "not a mask"),
+    ],
+)
+def test_a_mask_that_would_teach_the_wrong_thing_is_left_out(tmp_path, name, pixels, reason):
+    save(small_folder(tmp_path) / "s2.png", case(2)[0])
+    save(tmp_path / name, pixels, quality=95)
+    dataset = open_dataset(tmp_path)
+    assert len(dataset.cases) == 2
+    assert reason in dataset.problems[0].message
+
+
 def test_on_as_1_and_as_255_is_one_label(tmp_path):
     save(small_folder(tmp_path) / "s1_mask.png", case(1)[1] // 255)
     assert open_dataset(tmp_path).label_codes() == {"lesion": {1, 255}}

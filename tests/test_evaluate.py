@@ -89,3 +89,17 @@ def test_a_report_does_not_replace_the_users_own_file(trained, outside, tmp_path
     (tmp_path / "report.csv").write_text("mine")
     with pytest.raises(MedquorumError, match="another output folder"):
         medquorum.evaluate(outside, trained, tmp_path)
+
+
+def test_results_written_into_the_dataset_do_not_change_it(outside, tmp_path):
+    data = shutil.copytree(outside, tmp_path / "data")
+    model = write_model(tmp_path / "poor.mqm", darkness(0.3))
+    before = medquorum.evaluate(data, model, data / "report")
+    medquorum.predict(data, model, data)
+    assert medquorum.evaluate(data, model) == before
+
+
+def test_patient_ids_from_another_folder_are_pointed_out(trained, outside):
+    evaluation = medquorum.evaluate(outside, trained)
+    assert (evaluation.cases, evaluation.left_out_as_used) == (24, 0)
+    assert "in another folder" in evaluation.caveats()[0]

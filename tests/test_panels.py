@@ -83,9 +83,9 @@ def test_members_of_different_sizes_fuse_on_the_scans_grid(members, tmp_path):
 
 def test_disagreement_asks_for_review_and_shows_where(members):
     assert medquorum.load(members).predict(dark_box()).status == "ok"
-    result = medquorum.load(members).predict(BANDS)
+    result = medquorum.load([members[0], members[2]]).predict(BANDS)
     assert result.status == "review"
-    assert result.agreement_map()[[8, 24, 56], 30].tolist() == pytest.approx([255, 85, 255], abs=1)
+    assert result.agreement_map()[[8, 24, 56], 30].tolist() == pytest.approx([255, 0, 255], abs=1)
 
 
 @pytest.mark.parametrize(
@@ -108,3 +108,14 @@ def test_adding_and_removing_lose_nothing(members, tmp_path):
     assert cli("panel", "remove", panel, "m0").returncode == 0
     assert rows_outlined(panel) == 32
     assert (panel / "removed" / "m0.mqm").read_bytes() == members[0].read_bytes()
+
+
+def test_one_broken_file_does_not_hide_the_members(members, tmp_path):
+    medquorum.panel_add(tmp_path, members[0])
+    (tmp_path / "broken.mqm").write_text("x")
+    listing = cli("panel", "list", tmp_path)
+    assert (listing.returncode, "m0" in listing.stdout, "broken.mqm" in listing.stderr) == (
+        1,
+        True,
+        True,
+    )

@@ -4,7 +4,7 @@ import resource
 
 import numpy as np
 import pytest
-from helpers import cli, dark_box, darkness, save, write_model
+from helpers import case, cli, dark_box, darkness, save, write_model
 from PIL import Image
 
 import medquorum
@@ -114,3 +114,21 @@ def test_nothing_to_predict(model, tmp_path, name):
     assert (done.returncode, len(done.stderr.splitlines())) == (2, 1)
     assert name in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def test_a_scan_that_is_named_like_a_mask_is_predicted(model, tmp_path):
+    for seed, name in enumerate(["p1.png", "p1_lesion.png", "for_segmentation/p2.png"]):
+        save(tmp_path / "in" / name, case(seed)[0])
+    save(tmp_path / "in/p1_tumor.png", case(0)[1])
+    assert len(medquorum.predict(tmp_path / "in", model, tmp_path / "out").rows) == 3
+
+
+def test_a_later_run_keeps_other_pictures_results_and_the_users_edits(model, tmp_path):
+    first, second = (save(tmp_path / day / "scan.png", dark_box()) for day in ("mon", "tue"))
+    out = tmp_path / "out"
+    edited = medquorum.predict(first, model, out).table
+    edited.write_text("my notes")
+    medquorum.predict(second, model, out)
+    assert medquorum.predict(second, model, out).resumed == 1
+    assert [row["mask"] for row in table(out)] == ["scan.mask.png", "scan-2.mask.png"]
+    assert [file.read_text() for file in out.glob("results-*")] == ["my notes"]

@@ -111,6 +111,15 @@ def test_another_seed_is_another_run(tiny, tmp_path):
     assert one.card.run.steps == 1
 
 
+def test_a_model_that_is_replaced_is_kept(tiny, tmp_path):
+    (tmp_path / "m.mqm").write_text("the only copy")
+    assert (
+        medquorum.train(tiny, tmp_path / "m.mqm", steps=1, credits="North").card.credits[0]
+        == "North"
+    )
+    assert (tmp_path / "removed/m.mqm").read_text() == "the only copy"
+
+
 def test_from_continues_and_names_its_ancestor(trained, tiny, tmp_path):
     child = medquorum.train(tiny, tmp_path / "child.mqm", start_from=trained, steps=2)
     assert child.card.held_out.scores["dice"].mean > 0.7
@@ -203,7 +212,7 @@ def with_three_cases(folder):
         (emptied, "holds no"),
         (with_a_misfit, r"scan002.png is 60×50, but its image .* is 240×200"),
         (with_three_cases, "too few cases"),
-        (lambda folder: shutil.rmtree(folder / "masks"), "no masks"),
+        (lambda folder: shutil.rmtree(folder / "masks"), "no pictures with masks"),
     ],
 )
 def test_a_folder_that_cannot_be_trained_on(tiny, tmp_path, spoil, message):

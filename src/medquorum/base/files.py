@@ -10,6 +10,7 @@ import sqlite3
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -58,6 +59,12 @@ def check_writable(path: Path) -> None:
         raise WriteError(
             f"Cannot write {path}: {nearest} is not a writable folder. Choose another."
         )
+
+
+def unused(path: Path) -> Path:
+    """The path itself or, if that is taken, the first free one with a number."""
+    numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))
+    return next(each for each in chain([path], numbered) if not each.exists())
 
 
 def write_json(path: Path, document: object) -> None:

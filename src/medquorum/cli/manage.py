@@ -4,18 +4,20 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import medquorum
-from medquorum.cli.output import show, table
+from medquorum.cli.output import note, show, table
 
 Folder = Annotated[Path, Argument(help="The panel folder.")]
 
 
-def model_show(model: Annotated[Path, Argument(help="A model file.")]) -> None:
+def model_show(model: Annotated[Path, Argument(help="A model file, or a panel.")]) -> None:
     """Print a model's card and signer, without running it."""
     from medquorum.cli.summaries import model_lines
 
+    if model.is_dir():
+        panel_list(model)
     info = medquorum.describe(model)
     show(info, model_lines(info))
 
@@ -36,8 +38,11 @@ def panel_list(panel: Folder) -> None:
     """List a panel's members."""
     from medquorum.cli.summaries import member_lines
 
-    members = medquorum.panel_list(panel)
-    show({"members": members}, member_lines(members))
+    members, problems = medquorum.panel_list(panel)
+    for problem in problems:
+        note(problem.message)
+    show({"members": members, "problems": problems}, member_lines(members))
+    raise Exit(1 if problems else 0)
 
 
 def trust_key() -> None:

@@ -93,8 +93,5 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
     lines = [f"Scored {counted(evaluation.cases, 'case')} ({evaluation.normal_cases} normal)."]
     if evaluation.left_out_as_used:
         lines.append(f"Left out {counted(evaluation.left_out_as_used, 'case')} that a member used.")
-    if evaluation.overlap == "unknown":
-        lines.append("Overlap unknown: there is no record here of all the cases used in training.")
-    if not evaluation.patients:
-        lines.append("Split by picture: patients are not known.")
+    lines += evaluation.caveats()
     return [*lines, "", *score_lines(evaluation.columns(), evaluation.distance_unit), ""]

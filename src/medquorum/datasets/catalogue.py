@@ -10,6 +10,7 @@ from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import walk
 from medquorum.base.text import listed
 from medquorum.datasets import layouts, sheets
+from medquorum.datasets.own_files import without_own
 from medquorum.datasets.sheets import plain
 from medquorum.datasets.tables import Facts, read_facts
 from medquorum.scans import pictures
@@ -50,6 +51,7 @@ class Entry:
 @dataclass(frozen=True)
 class Catalogue:
     root: Path
+    pictures: list[Path]
     entries: list[Entry]
     problems: list[Problem]
     credit_files: list[Path]
@@ -69,29 +71,28 @@ class Catalogue:
                     f"The values are {listed(sorted(map(repr, present)))}."
                 )
             chosen = [entry for entry in chosen if _tidy(entry.cell(column)) in values]
-        if not chosen:
+        if where and not chosen:
             raise MedquorumError(f"No case in {self.root} meets every --where. Leave one out.")
         return chosen
 
 
-def catalogue(root: Path, skip: Path | None = None) -> Catalogue:
+def catalogue(root: Path, skip: Path | None = None, *, use_tables: bool = True) -> Catalogue:
     """List a folder, less the sub-folder `skip`."""
     if not root.is_dir():
         state = "is a file" if root.exists() else "does not exist"
         raise MedquorumError(f"{root} {state}. Give the folder that holds the pictures.")
-    files = list(walk(root))
+    files = without_own(list(walk(root)))
     if skip and skip.resolve() != root.resolve() and skip.resolve().is_relative_to(root.resolve()):
         inner = root / skip.resolve().relative_to(root.resolve())
         files = [file for file in files if not file.is_relative_to(inner)]
+    all_pictures = [file for file in files if pictures.is_picture(file)]
     layout = layouts.match(
-        PurePosixPath(file.relative_to(root).as_posix())
-        for file in files
-        if pictures.is_picture(file)
+        [PurePosixPath(file.relative_to(root).as_posix()) for file in all_pictures]
     )
-    if not layout.masks_of:
+    if not all_pictures:
         raise MedquorumError(f"{root} holds no PNG, JPEG, TIFF or BMP scans. Check the folder.")
 
-    tables = [file for file in files if file.suffix.lower() in sheets.SUFFIXES]
+    tables = [file for file in files if use_tables and file.suffix.lower() in sheets.SUFFIXES]
     facts = read_facts(root, tables, [str(scan) for scan in layout.masks_of])
     entries = [
         Entry(str(scan), root / scan, tuple(root / mask for mask in masks), facts[str(scan)])
@@ -107,12 +108,15 @@ def catalogue(root: Path, skip: Path | None = None) -> Catalogue:
         for mask, fits in layout.ambiguous.items()
     ]
     credits = [f for f in files if f.parent == root and _CREDIT_FILE.fullmatch(f.name.lower())]
-    return Catalogue(root, entries, problems, credits)
+    return Catalogue(root, all_pictures, entries, problems, credits)
 
 
 def _conditions(where: Where) -> dict[str, set[str]]:
     if isinstance(where, Mapping):
-        return {column: {_tidy(value)} for column, value in where.items()}
+        return {
+            column: set(map(_tidy, value if isinstance(value, list | tuple | set) else [value]))
+            for column, value in where.items()
+        }
     conditions: dict[str, set[str]] = {}
     for text in [where] if isinstance(where, str) else where:
         column, equals, value = text.partition("=")

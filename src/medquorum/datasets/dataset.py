@@ -60,8 +60,9 @@ class Dataset:
                 f"The masks in {self.root} hold {len(codes)} values, and the limit is "
                 f"{MAX_LABELS} labels. Save them as PNG with one value for each label."
             )
-        # Some tools save "on" as 1 and others as 255.
-        single = len(codes) <= 1 or (codes == [1, WHITE] and all(len(each) < 2 for each in sets))
+        # Some tools save "on" as 1, and others as white or very nearly.
+        on = all(code == 1 or WHITE - 5 <= code <= WHITE for code in codes)
+        single = len(codes) <= 1 or (on and all(len(each) < 2 for each in sets))
         if single and (names is None or len(names) == 1):
             return {names[0] if names else ONE_LABEL: set(codes)}
         own = {code_name(code): {code} for code in codes}
@@ -106,7 +107,7 @@ def open_dataset(
     wanted = {entry.name for entry in listing.select(where)}
     if not any(entry.masks for entry in listing.entries):
         raise MedquorumError(
-            f"{root} holds pictures but no masks. Put NAME_mask.png beside each picture, "
+            f"{root} holds no pictures with masks. Put NAME_mask.png beside each picture, "
             "or use images/ beside masks/."
         )
     entries = [entry for entry in listing.entries if entry.masks or entry.declared_normal]
@@ -135,7 +136,7 @@ def _problems(
     problems = []
     for entry in (entry for entry in entries if entry.name in wanted):
         if entry.name not in surveys:
-            message = f"{entry.path} has no mask. Add one, an empty one if the scan is normal."
+            message = f"{entry.path} has no mask. Add one (empty if it is normal), or remove it."
             problems.append(Problem(entry.name, "missing mask", message))
         elif isinstance(error := surveys[entry.name], MedquorumError):
             problems.append(Problem(entry.name, "unreadable", str(error)))

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 
@@ -13,7 +13,6 @@ _MASK_SUFFIX = re.compile(rf"(.+?)[ _.-]({_MASK_WORDS}|tumou?r|lesion|other)([ _
 _MASK_PREFIX = re.compile(rf"({_MASK_WORDS})[ _.-](.+)")
 _CERTAINLY_MASK = re.compile(r"(^|[ _.-])mask($|[ _.\d-])")
 _NAME_PREFIX = re.compile(r"^[^\W\d_]+[ _.-]")
-_OWN_OUTPUT = re.compile(r".*\.(overlay|agreement)")
 
 Key = tuple[tuple[str, ...], str]
 
@@ -27,9 +26,8 @@ class Layout:
     ambiguous: dict[PurePosixPath, list[PurePosixPath]] = field(default_factory=dict)
 
 
-def match(pictures: Iterable[PurePosixPath]) -> Layout:
+def match(paths: Sequence[PurePosixPath]) -> Layout:
     """Pair scans and masks by their paths within a dataset folder."""
-    paths = [path for path in pictures if not _OWN_OUTPUT.fullmatch(path.stem)]
     outside = [path for path in paths if not _in_mask_folder(path)]
     names = {(_place(path), _stem(path)) for path in outside}
     layout = Layout({path: [] for path in outside if not _named_as_mask(path, names)})

@@ -1,5 +1,6 @@
 """This computer's record of the side that each case is on, and of the cases each model used."""
 
+import hashlib
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -24,7 +25,7 @@ def ledger() -> AbstractContextManager[sqlite3.Connection]:
 
 def record_use(model: str, cases: Sequence[Case]) -> None:
     with ledger() as book:
-        uses = ((model, key) for case in cases for key in case.keys)
+        uses = ((model, key) for case in cases for key in (*case.keys, *_bare_id(case)))
         book.executemany("INSERT OR IGNORE INTO used VALUES (?, ?)", uses)
         prints = ((case.survey.digest, case.survey.fingerprint.to_bytes()) for case in cases)
         book.executemany("INSERT OR IGNORE INTO prints VALUES (?, ?)", prints)
@@ -35,6 +36,19 @@ def unrecorded(models: Iterable[str]) -> set[str]:
     with ledger() as book:
         query = "SELECT 1 FROM used WHERE model = ?"
         return {model for model in models if not book.execute(query, [model]).fetchone()}
+
+
+def namesakes(models: Iterable[str], cases: Sequence[Case]) -> int:
+    """How many cases have a patient id that the models met elsewhere: the same people, or not."""
+    with ledger() as book:
+        query = "SELECT key FROM used WHERE model = ?"
+        used = {key for model in models for (key,) in book.execute(query, [model])}
+    return sum(not used.isdisjoint(_bare_id(case)) for case in cases)
+
+
+def _bare_id(case: Case) -> list[str]:
+    patient = case.entry.facts.patient
+    return [hashlib.sha256(patient.encode()).hexdigest()[:32]] if patient else []
 
 
 def groups_used(models: Iterable[str], cases: Sequence[Case]) -> set[int]:

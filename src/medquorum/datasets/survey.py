@@ -14,7 +14,7 @@ from medquorum.base.progress import Progress
 from medquorum.datasets.catalogue import Entry
 from medquorum.datasets.duplicates import find_copies
 from medquorum.datasets.fingerprints import Fingerprint
-from medquorum.scans.masks import codes_in, read_codes
+from medquorum.scans.masks import check_background, codes_in, read_codes
 
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS scans (stamp TEXT PRIMARY KEY, digest TEXT, codes TEXT, print BLOB);
@@ -75,7 +75,9 @@ def _cache() -> Path:
 def _read(entry: Entry) -> Survey | MedquorumError:
     try:
         scan = entry.scan()
-        codes = codes_in(read_codes(entry.masks, scan.grid, entry.path.name))
+        codes = read_codes(entry.masks, scan.grid, entry.path.name)
+        if entry.masks:
+            check_background(codes, entry.masks[0])
     except MedquorumError as error:
         return error.with_traceback(None)
-    return Survey(scan.digest(), frozenset(codes), Fingerprint.of(scan))
+    return Survey(scan.digest(), frozenset(codes_in(codes)), Fingerprint.of(scan))

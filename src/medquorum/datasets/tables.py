@@ -5,15 +5,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError
 from medquorum.datasets.sheets import Sheet, plain, read_sheets
 from medquorum.scans.pictures import SUFFIXES
 
+# In order of how surely they name a patient.
 _PATIENT_COLUMNS = [
-    re.compile(rf"{word}(id|no|nr|number|code)?")
-    for word in ("patient", "subject", "pid", "mrn", "case")
+    re.compile(pattern)
+    for pattern in (
+        r".*(patient|subject|participant|person|pat)(id|no|nr|number|code|key)",
+        r"patient|subject|participant|pid|mrn",
+        r"patients?name",
+        r"case(id|no|nr|number|code)?",
+    )
 ]
 _PIXEL_SIZE_COLUMN = re.compile(r"(pixelsize|pixelspacing|spacing|[mcuμ]mperpixel).*")
 _MILLIMETRES_PER_UNIT = {
@@ -77,8 +84,17 @@ def read_facts(root: Path, tables: Iterable[Path], names: Sequence[str]) -> dict
         sheets = read_sheets(table)
         for sheet in sheets:
             for name, cells in join(table, sheet, indexes[folder]).items():
-                facts[name].cells |= cells
-                facts[name].patient = _patient(cells) or facts[name].patient
+                earlier, new = _patient(facts[name].cells), _patient(cells)
+                if earlier and new and earlier.rank == new.rank and earlier != new:
+                    raise MedquorumError(
+                        f"Table {table} gives {name} another patient than an earlier table does. "
+                        "Correct or remove one of them."
+                    )
+                facts[name].cells |= {
+                    c: v for c, v in cells.items() if v or c not in facts[name].cells
+                }
+                if patient := _patient(facts[name].cells):
+                    facts[name].patient = patient.id
                 size = _pixel_size(table, name, cells, [s for s in sheets if s is not sheet])
                 facts[name].pixel_size = size or facts[name].pixel_size
     return facts
@@ -91,11 +107,15 @@ def join(table: Path, sheet: Sheet, index: NameIndex) -> dict[str, dict[str, str
         for column, cell in enumerate(row):
             if cell and index.find(cell):
                 hits[column].add(cell)
-    if not hits:
+    if not hits or max(map(len, sheet)) < 2:
         return {}
     # Row numbers can match numbered scans too, so the more specific spelling wins a tie.
     key = max(hits, key=lambda column: (len(hits[column]), sum(map(len, hits[column]))))
     header, rows = _split_header(table, sheet, key, hits[key])
+
+    if _PATIENT_COLUMNS[-1].fullmatch(plain("".join(header[key : key + 1]))):
+        # A "case" column that names the pictures says nothing of who is in them.
+        header[key] = "picture"
 
     joined: dict[str, dict[str, str]] = {}
     for row in rows:
@@ -130,11 +150,16 @@ def _split_header(table: Path, sheet: Sheet, key: int, names: set[str]) -> tuple
     return header, sheet[position + 1 :]
 
 
-def _patient(cells: dict[str, str]) -> str | None:
-    for pattern in _PATIENT_COLUMNS:
+class _Patient(NamedTuple):
+    rank: int
+    id: str
+
+
+def _patient(cells: dict[str, str]) -> _Patient | None:
+    for rank, pattern in enumerate(_PATIENT_COLUMNS):
         for column, cell in cells.items():
             if pattern.fullmatch(plain(column)) and plain(cell) not in _NO_VALUE:
-                return _without_padding(cell.casefold())
+                return _Patient(rank, _without_padding(cell.casefold()))
     return None
 
 
@@ -142,7 +167,9 @@ def _pixel_size(table: Path, name: str, cells: dict[str, str], others: list[Shee
     for column, cell in cells.items():
         if not _PIXEL_SIZE_COLUMN.fullmatch(plain(column)) or plain(cell) in _NO_VALUE:
             continue
-        number = re.fullmatch(r"(\d*[.,]?\d+(?:e-?\d+)?)\s*([^\W\d]*)", cell.casefold())
+        number = re.fullmatch(
+            r"(\d*[.,]?\d+(?:e-?\d+)?)\s*([^\W\d]*)", _one_of_equal(cell.casefold())
+        )
         size = float(number[1].replace(",", ".")) if number else 0
         if not number or not size:
             raise MedquorumError(
@@ -153,6 +180,8 @@ def _pixel_size(table: Path, name: str, cells: dict[str, str], others: list[Shee
             " ".join(r) for sheet in others for r in sheet[:200] if plain(r[0]) == plain(column)
         )
         unit = _unit(number[2]) or _unit(column) or next(filter(None, map(_unit, notes)), None)
+        # DICOM's keyword, which is always in millimetres.
+        unit = unit or (1.0 if column == "PixelSpacing" else None)
         if unit is None:
             raise MedquorumError(
                 f"Table {table} does not give the unit of {column}. Name it '{column} (mm)', "
@@ -160,6 +189,12 @@ def _pixel_size(table: Path, name: str, cells: dict[str, str], others: list[Shee
             )
         return size * unit
     return None
+
+
+def _one_of_equal(text: str) -> str:
+    """DICOM exports give a square pixel's size twice."""
+    pair = re.fullmatch(r"[\[(]?([\d.]+)(?:\\|, )\1[\])]?", text)
+    return pair[1] if pair else text
 
 
 def _unit(text: str) -> float | None:

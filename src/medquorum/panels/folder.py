@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from medquorum.base.errors import MedquorumError
-from medquorum.base.files import PathLike, as_paths, natural_order, write_bytes
+from medquorum.base.errors import MedquorumError, Problem, RefusedModelError
+from medquorum.base.files import PathLike, as_paths, natural_order, unused, write_bytes
 from medquorum.base.text import listed
 from medquorum.models import archive
 from medquorum.models.card import Card
@@ -38,17 +38,21 @@ def check_together(members: Sequence[tuple[Path, Card]]) -> None:
                 )
 
 
-def panel_list(panel: PathLike) -> list[ModelInfo]:
-    """The members of a panel folder."""
-    if not Path(panel).is_dir():
-        raise MedquorumError(f"There is no panel folder at {panel}. Check the name.")
-    return [describe(file) for file in _files_in(Path(panel))]
+def panel_list(panel: PathLike) -> tuple[list[ModelInfo], list[Problem]]:
+    """The members of a panel folder, and its files that cannot be read as models."""
+    members, problems = [], []
+    for file in _files_in(Path(panel)):
+        try:
+            members.append(describe(file))
+        except RefusedModelError as error:
+            problems.append(Problem(file.name, "refused", str(error)))
+    return members, problems
 
 
 def panel_add(panel: PathLike, models: PathLike | Iterable[PathLike]) -> list[Path]:
     """Check the models and copy them into a panel folder: all of them, or none."""
     folder = Path(panel)
-    members = panel_list(folder) if folder.exists() else []
+    members = panel_list(folder)[0] if folder.exists() else []
     cards = [(member.path, member.card) for member in members]
     present = {member.id for member in members}
     new: dict[Path, bytes] = {}
@@ -68,17 +72,20 @@ def panel_add(panel: PathLike, models: PathLike | Iterable[PathLike]) -> list[Pa
 
 
 def panel_remove(panel: PathLike, member: str) -> Path:
-    """Take a member's vote away. Its file may be the only copy, so it moves to `removed/`."""
+    """Take a member's vote away, and return where its file now is."""
     files = _files_in(Path(panel))
     file = next((f for f in files if member in (f.stem, f.name, str(f))), None)
     if file is None:
         names = listed(f.stem for f in files) or "none"
         raise MedquorumError(f"{panel} has no member {member!r}. Its members are: {names}.")
+    return set_aside(file)
+
+
+def set_aside(file: Path) -> Path:
+    """A model file may be the only copy, so it moves to `removed/` instead of being deleted."""
     target = file.parent / _REMOVED / file.name
     target.parent.mkdir(exist_ok=True)
-    while target.exists():
-        target = target.with_stem(f"{target.stem}-again")
-    return file.rename(target)
+    return file.rename(unused(target))
 
 
 def _with_id(path: Path, model_id: str) -> Path:
@@ -86,5 +93,7 @@ def _with_id(path: Path, model_id: str) -> Path:
 
 
 def _files_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise MedquorumError(f"There is no panel folder at {folder}. Check the name.")
     files = (f for f in folder.glob("[!.]*") if f.suffix.lower() == archive.SUFFIX)
     return sorted(files, key=lambda file: natural_order(file.name))

@@ -1,6 +1,7 @@
 """Members that vote. One model is a panel of one."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -81,7 +82,11 @@ class Panel:
     def predict(self, scan: Scan | Array | PathLike) -> Result:
         """Outline a scan, a grey or RGB array, or a picture file."""
         if not isinstance(scan, Scan):
-            scan = Scan.from_array(scan) if isinstance(scan, np.ndarray) else read(scan)
+            scan = (
+                read(scan)
+                if isinstance(scan, str | os.PathLike)
+                else Scan.from_array(np.asarray(scan))
+            )
         return self.vote([member.opinion(scan) for member in self.members])
 
     def vote(self, opinions: Sequence[Opinion]) -> Result:

@@ -7,6 +7,7 @@ from typing import Any
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import write_bytes, write_csv, write_json
+from medquorum.base.text import counted, listed
 from medquorum.metrics.statistics import Estimate
 from medquorum.models.model import Model
 from medquorum.reports import wording
@@ -40,12 +41,31 @@ class Evaluation:
     normal_cases: int
     patients: int | None
     left_out_as_used: int
+    patient_ids_seen_elsewhere: int
     overlap: str
     distance_unit: str
     scores: Scores
     members: list[Member]
     rows: list[dict[str, Any]]
     problems: list[Problem]
+
+    def caveats(self) -> list[str]:
+        """Whatever could make the scores look better than they are."""
+        found = []
+        if self.overlap == "unknown":
+            names = listed(member.name for member in self.members if member.overlap == "unknown")
+            found.append(
+                "Overlap unknown: this computer has no record of the cases used by "
+                f"{names or 'whatever made these masks'}. If any are here, the scores flatter it."
+            )
+        if count := self.patient_ids_seen_elsewhere:
+            found.append(
+                f"A member used the patient ids of {counted(count, 'case')} in another folder. "
+                "If they are the same people, put both in one folder to have them left out."
+            )
+        if not self.patients:
+            found.append(wording.SPLIT_BY_PICTURE)
+        return found
 
     def columns(self) -> list[tuple[str, Scores]]:
         """The answer that was scored, then each member if there are several."""

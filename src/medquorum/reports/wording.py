@@ -6,6 +6,10 @@ from typing import Any
 from medquorum.metrics.scoring import RATES
 
 HEADLINE = ("dice", "iou", "hd95", "lesions_missed", "false_alarms")
+SPLIT_BY_PICTURE = (
+    "Split by picture: one patient's pictures may be on both sides. To prevent that, add a table "
+    "with the columns image and patient."
+)
 
 _TITLES = {
     "dice": "Dice",

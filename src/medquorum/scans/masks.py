@@ -39,6 +39,27 @@ class MaskSizeError(MedquorumError):
     """A mask that does not lie on its image's grid."""
 
 
+def check_background(codes: Array, path: Path) -> None:
+    """Refuse a mask that is drawn on white or on a colour, which would be learnt as a label."""
+    frame = np.concatenate([codes[0], codes[-1], codes[:, 0], codes[:, -1]])
+    if np.count_nonzero(frame) > 0.98 * frame.size and np.ptp(codes):
+        commonest = np.unique(frame, return_counts=True)[1].max()
+        if commonest > 0.98 * frame.size:
+            raise MedquorumError(
+                f"Mask {path} seems inverted, or drawn on a colour. Make its background black."
+            )
+
+
+def looks_like_mask(path: Path) -> bool:
+    """Whether nearly all of a picture is in a few flat shades."""
+    try:
+        with opened(path) as image:
+            counts = sorted(image.convert("L").histogram())
+    except MedquorumError:
+        return False
+    return sum(counts[-8:]) > 0.9 * sum(counts)
+
+
 def codes_in(codes: Array) -> set[int]:
     found = codes[codes > 0]
     if found.size and found.min() == found.max():
@@ -65,6 +86,8 @@ def _codes(image: Image.Image, path: Path) -> Array:
     found = codes_in(codes)
     if not lossy and (len(found) <= 1 or max(found) <= MAX_LABELS):
         return codes
+    if lossy and 0 < shades.max() <= _SAME_SHADE:
+        raise MedquorumError(f"JPEG has blurred the small values in {path}. Export it as PNG.")
     solid = _solid_shades(shades, codes, lossy)
     if len(solid) > MAX_LABELS or (len(found) > MAX_LABELS and _is_textured(shades, solid)):
         raise MedquorumError(f"{path} looks like a picture, not a mask. Export the labels alone.")
@@ -94,10 +117,10 @@ def _flattened(image: Image.Image) -> Array:
 
 def _packed(shades: Array) -> Array:
     if shades.shape[-1] == 1:
-        return np.asarray(shades[..., 0])
+        return shades[..., 0]
     red, green, blue = np.moveaxis(shades.astype(np.int32), -1, 0)
     grey = (red == green) & (red == blue)
-    return np.where(grey, red, _COLOUR | red << 16 | green << 8 | blue)
+    return np.asarray(np.where(grey, red, _COLOUR | red << 16 | green << 8 | blue))
 
 
 def _solid_shades(shades: Array, codes: Array, lossy: bool) -> Array:

@@ -57,7 +57,7 @@ class Trained:
 
 
 class Trainer:
-    """Gets hold of the weights first, so that a missing encoder is known before any waiting."""
+    """A recipe with the weights that it starts from: a pretrained encoder's, or a parent's."""
 
     def __init__(
         self, recipe: Recipe, parent: Parent | None, encoder: Path | None, progress: Progress

@@ -9,6 +9,7 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.files import walk
 from medquorum.datasets.dataset import Case, labelled
 from medquorum.datasets.layouts import match
+from medquorum.datasets.own_files import VIEWS
 from medquorum.panels.panel import Panel
 from medquorum.scans.masks import WHITE, codes_in, read_codes
 from medquorum.scans.pictures import is_picture
@@ -50,7 +51,10 @@ class MaskFolder:
 
     def __init__(self, folder: Path, cases: list[Case], label_codes: dict[str, set[int]]) -> None:
         self._folder, self._label_codes = folder, label_codes
-        files = [file.relative_to(folder).as_posix() for file in walk(folder) if is_picture(file)]
+        if not folder.is_dir():
+            raise MedquorumError(f"There is no folder of masks at {folder}. Check the name.")
+        pictures = (f for f in walk(folder) if is_picture(f) and not f.name.endswith(VIEWS))
+        files = [file.relative_to(folder).as_posix() for file in pictures]
         masks = [PurePosixPath("masks", file) for file in files]
         scans = [PurePosixPath(case.name) for case in cases]
         self._files = {str(scan): own for scan, own in match(scans + masks).masks_of.items() if own}

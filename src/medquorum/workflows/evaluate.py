@@ -63,6 +63,8 @@ def evaluate(
     dataset = open_dataset(Path(data), where, progress, Path(predictions) if predictions else None)
     label_codes = dataset.label_codes(panel.labels if panel else None)
     asked = given_split(dataset, split).test if split else dataset.cases
+    if not asked:
+        raise MedquorumError(f"{split} marks no case as test. Mark some, or leave out --split.")
     used = ledger.groups_used(_lineage(panel), dataset.everything) if panel else set()
     cases = [case for case in asked if case.group not in used]
     if not cases:
@@ -111,6 +113,7 @@ def evaluate(
         normal_cases=sum(each.case.normal for each in scored),
         patients=patients_in(each.case for each in scored),
         left_out_as_used=len(asked) - len(cases),
+        patient_ids_seen_elsewhere=ledger.namesakes(_lineage(panel), cases),
         overlap="none" if panel and not unknown else "unknown",
         distance_unit="mm" if in_mm else "px",
         scores=summarise([each.score for each in scored], groups),
@@ -142,7 +145,7 @@ def _lineage(panel: Panel | None) -> set[str]:
 
 def _row(each: _Scored) -> dict[str, object]:
     return {
-        "case": each.case.name,
+        "scan": each.case.name,
         "group": each.case.group,
         "normal": each.case.normal,
         "status": each.status,

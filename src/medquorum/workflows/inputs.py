@@ -4,10 +4,13 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError
+from medquorum.base.machine import in_parallel
 from medquorum.datasets.catalogue import catalogue
+from medquorum.scans.masks import looks_like_mask
 
 
 @dataclass(frozen=True)
@@ -25,9 +28,8 @@ def find_inputs(paths: Sequence[Path], output: Path, pixel_size: float | None) -
         )
     sizes: dict[Path, tuple[Path, float | None]] = {}
     for path in paths:
-        entries = catalogue(path, skip=output).entries if path.is_dir() else []
-        found = [(entry.path, entry.facts.pixel_size) for entry in entries] or [(path, None)]
-        for file, size in found:
+        found = _scans_in(path, output, not pixel_size) if path.is_dir() else {path: None}
+        for file, size in found.items():
             sizes.setdefault(_absolute(file), (file, pixel_size or size))
 
     folders = [_absolute(p if p.is_dir() else p.parent) for p in paths if p.exists()]
@@ -40,6 +42,17 @@ def find_inputs(paths: Sequence[Path], output: Path, pixel_size: float | None) -
         Input(file, name, size)
         for (file, size), name in zip(sizes.values(), _unique_names(relative), strict=True)
     ]
+
+
+def _scans_in(folder: Path, output: Path, use_tables: bool) -> dict[Path, float | None]:
+    listing = catalogue(folder, skip=output, use_tables=use_tables)
+    sizes = {entry.path: entry.facts.pixel_size for entry in listing.entries}
+    # A name such as p1_lesion.png suggests a mask, but only the pixels can say so.
+    others = [file for file in listing.pictures if file not in sizes]
+    masks = set(compress(others, in_parallel(looks_like_mask, others)))
+    if len(masks) == len(listing.pictures):
+        raise MedquorumError(f"{folder} holds only masks. Give the folder of scans.")
+    return {file: sizes.get(file) for file in listing.pictures if file not in masks}
 
 
 def _absolute(path: Path) -> Path:

@@ -1,27 +1,27 @@
 """`predict`: masks, overlays and measurements for files and folders, streamed and resumable."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from itertools import chain
+from dataclasses import dataclass, replace
+from itertools import count
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, explain
-from medquorum.base.files import PathLike, as_paths, check_writable, stamp, write_csv
+from medquorum.base.files import PathLike, as_paths, check_writable, stamp
 from medquorum.base.machine import in_parallel, reuse_freed_memory
 from medquorum.base.progress import SILENT, Progress
+from medquorum.datasets.own_files import JOURNAL, MASK, VIEWS
 from medquorum.metrics.lesions import MEASUREMENTS
 from medquorum.panels.panel import Models, Panel, Result, load
 from medquorum.scans.pictures import read, write_png
 from medquorum.scans.scan import check_pixel_size
 from medquorum.workflows.inputs import Input, find_inputs
-from medquorum.workflows.journal import Journal, Row, open_journal
+from medquorum.workflows.journal import Journal, Record, Row, open_journal
 
 COLUMNS = (
     *("input", "status", "message", "mask", "label", "probability", "agreement"),
     *MEASUREMENTS,
     "panel",
 )
-_PICTURES = ("mask", "overlay", "agreement")
 
 
 @dataclass(frozen=True)
@@ -51,53 +51,74 @@ def predict(
     table = output / "results.csv"
     check_pixel_size(pixel_size)
     check_writable(table)
-    if table.exists() and not Journal.exists_in(output):
+    if table.exists() and not (output / JOURNAL).exists():
         raise MedquorumError(f"{table} was not made by predict. Choose another output folder.")
     found = find_inputs(as_paths(inputs), output, pixel_size)
     # Whole pictures side by side keep the cores busier than threads within one network.
     panel = load(models, fusion, threads=1)
     reuse_freed_memory()
-    stamps = {each.name: f"{stamp([each.path])} {each.pixel_size} {panel.id}" for each in found}
 
-    rows: dict[str, Row] = {}
-    blocked, waiting = [], []
     with open_journal(output) as journal:
+        if kept := journal.keep_if_edited(table):
+            progress.say(f"Your edited {table.name} is kept as {kept}.")
         journal.forget_failures()
-        for each in found:
-            known = journal.find(each.name)
-            present = [file for file in _files(output, each) if file.exists()]
-            if present and not known:
-                message = f"{present[0]} was not made by predict. Choose another output folder."
-                rows[each.name] = _failure(each, message)
-                blocked.append(rows[each.name])
-            elif (
-                known
-                and known[1]
-                and known[0] == stamps[each.name]
-                and len(present) == len(_PICTURES)
-            ):
-                rows[each.name] = known[1]
-            else:
-                journal.record(each.name)
-                waiting.append(each)
+        found = _apart_from_earlier(found, journal)
+        stamps = {each.name: f"{stamp([each.path])} {each.pixel_size} {panel.id}" for each in found}
+        done, blocked = _settled(found, stamps, journal, output)
+        rows = done | blocked
+        waiting = [each for each in found if each.name not in rows]
+        for each in waiting:
+            journal.note(each.name, Record(each.path.absolute()))
         journal.commit()
-        resumed = len(rows) - len(blocked)
 
         try:
-            results = in_parallel(lambda each: _process(each, panel, output), waiting)
-            for each, row in zip(
-                waiting, progress.over("Predicting", results, len(waiting)), strict=True
-            ):
+            results = in_parallel(lambda each: (each, _process(each, panel, output)), waiting)
+            for each, row in progress.over("Predicting", results, len(waiting)):
                 rows[each.name] = row
-                journal.record(each.name, stamps[each.name] if row["mask"] else None, row)
+                record = Record(each.path.absolute(), row["mask"] and stamps[each.name], row)
+                journal.note(each.name, record)
         finally:
-            journal.commit()
-            write_csv(table, COLUMNS, chain(journal.rows(), blocked))
-    return Predictions(table, [rows[each.name] for each in found], resumed)
+            journal.write_table(table, COLUMNS, blocked.values())
+    return Predictions(table, [rows[each.name] for each in found], len(done))
+
+
+def _apart_from_earlier(found: list[Input], journal: Journal) -> list[Input]:
+    """Number any name under which an earlier run keeps the results of another picture."""
+
+    def is_free(name: str, path: Path) -> bool:
+        known = journal.find(name)
+        return not known or not known.source.exists() or known.source.resolve() == path.resolve()
+
+    taken = {each.name.casefold() for each in found}
+    renamed = []
+    for each in found:
+        if not is_free(each.name, each.path):
+            names = (f"{each.name}-{number}" for number in count(2))
+            name = next(n for n in names if n.casefold() not in taken and is_free(n, each.path))
+            taken.add(name.casefold())
+            each = replace(each, name=name)
+        renamed.append(each)
+    return renamed
+
+
+def _settled(
+    found: list[Input], stamps: dict[str, str], journal: Journal, output: Path
+) -> tuple[dict[str, Row], dict[str, Row]]:
+    """Rows by name of the inputs that are done, and of those with a user's file in their way."""
+    done, blocked = {}, {}
+    for each in found:
+        known, files = journal.find(each.name), _files(output, each)
+        present = [file for file in files if file.exists()]
+        if present and not known:
+            message = f"{present[0]} was not made by predict. Choose another output folder."
+            blocked[each.name] = _failure(each, message)
+        elif known and known.row and known.stamp == stamps[each.name] and present == files:
+            done[each.name] = known.row
+    return done, blocked
 
 
 def _files(output: Path, each: Input) -> list[Path]:
-    return [output / f"{each.name}.{kind}.png" for kind in _PICTURES]
+    return [output / f"{each.name}{ending}" for ending in (MASK, *VIEWS)]
 
 
 def _process(each: Input, panel: Panel, output: Path) -> Row:
@@ -116,7 +137,7 @@ def _process(each: Input, panel: Panel, output: Path) -> Row:
         "input": str(each.path),
         "status": result.status,
         "message": _doubt(result),
-        "mask": f"{each.name}.mask.png",
+        "mask": each.name + MASK,
         "label": "; ".join(result.labels_found()) or "none",
         "probability": round(result.probability, 4),
         "agreement": round(result.agreement, 4),

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
-from medquorum.base.files import PathLike, check_writable, write_bytes
+from medquorum.base.files import PathLike, check_writable, replacing
 from medquorum.base.machine import in_parallel, peak_memory_mb
 from medquorum.base.progress import SILENT, Progress
-from medquorum.base.text import counted, duration
+from medquorum.base.text import counted, duration, listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
 from medquorum.datasets.dataset import Case, Dataset, load_case, open_dataset, patients_in
@@ -19,7 +19,9 @@ from medquorum.metrics.scoring import CaseScore, score_case, summarise
 from medquorum.models import archive
 from medquorum.models.card import Card, Cost, Count, HeldOut, printable
 from medquorum.models.model import TASK, Model, admit, read_card
+from medquorum.panels.folder import set_aside
 from medquorum.panels.panel import Panel
+from medquorum.reports.wording import SPLIT_BY_PICTURE
 from medquorum.training.hardware import choose_hardware
 from medquorum.training.recipes import find_recipe
 from medquorum.training.trainer import GRAPH, Parent, Trainer
@@ -53,7 +55,7 @@ def train(
     encoder: PathLike | None = None,
     device: str | None = None,
     modality: str | None = None,
-    credits: Sequence[str] = (),
+    credits: str | Sequence[str] = (),
     progress: Progress = SILENT,
     started: float | None = None,
 ) -> Training:
@@ -67,14 +69,14 @@ def train(
     hardware = choose_hardware(device)
     parent = _parent(Path(start_from)) if start_from else None
     earlier = parent.card if parent else None
-    recipe = recipe or (earlier.run.recipe if earlier and earlier.run else None)
+    method = find_recipe(recipe or (earlier.run.recipe if earlier and earlier.run else None))
     modality = " ".join(printable(modality or "").upper().split())[:200]
 
     dataset = open_dataset(Path(data), where, progress)
     label_codes = dataset.label_codes(earlier.labels if earlier else None)
     parts = training_split(dataset, split)
-    trainer = Trainer(find_recipe(recipe), parent, Path(encoder) if encoder else None, progress)
-    for line in _findings(dataset, parts):
+    trainer = Trainer(method, parent, Path(encoder) if encoder else None, progress)
+    for line in _findings(dataset, parts, label_codes):
         progress.say(line)
 
     trained = trainer.fit(
@@ -89,7 +91,7 @@ def train(
     )
     all_credits = [
         *dataset.credits,
-        *credits,
+        *([credits] if isinstance(credits, str) else credits),
         *trained.credits,
         *(earlier.credits if earlier else []),
     ]
@@ -120,10 +122,13 @@ def train(
     signed = archive.pack(_parts(card, trained.graph))
     model_id = admit(signed, output).id
     ledger.record_use(model_id, parts.train + parts.validation)
-    write_bytes(output, signed)
+    with replacing(output) as partial:
+        partial.write_bytes(signed)
+        if output.exists():
+            progress.say(f"The earlier {output.name} is kept as {set_aside(output)}.")
     trained.checkpoint.discard()
     if minutes and (spent := time.monotonic() - started) > 60 * minutes:
-        progress.say(f"This took {duration(spent)}: the budget was too short to train properly.")
+        progress.say(f"This took {duration(spent)}: the budget was too short for this computer.")
     return Training(output, model_id, card, dataset.problems)
 
 
@@ -150,7 +155,7 @@ def _parent(path: Path) -> Parent:
     return Parent(path, contents.id, read_card(contents, path), contents.parts.get(GRAPH, b""))
 
 
-def _findings(dataset: Dataset, parts: Split) -> list[str]:
+def _findings(dataset: Dataset, parts: Split, label_codes: dict[str, set[int]]) -> list[str]:
     lines = [problem.message for problem in dataset.problems[:10]]
     if len(dataset.problems) > 10:
         lines.append(f"{len(dataset.problems) - 10} more files were left out. --json lists them.")
@@ -162,6 +167,16 @@ def _findings(dataset: Dataset, parts: Split) -> list[str]:
         + f"): {len(parts.train)} to train, {len(parts.validation)} to validate, "
         f"{len(parts.test)} to test."
     )
+    if len(label_codes) > 1:
+        uses = {
+            name: sum(bool(c.survey.codes & own) for c in dataset.cases)
+            for name, own in label_codes.items()
+        }
+        lines.append(
+            "Labels: " + listed(f"{name} in {counted(n, 'case')}" for name, n in uses.items()) + "."
+        )
+    if not patients:
+        lines.append(SPLIT_BY_PICTURE)
     if copies := dataset.duplicate_groups():
         lines.append(f"{counted(len(copies), 'group')} of copies found, each kept on one side.")
     return lines + parts.notes
