@@ -45,7 +45,9 @@ def _train_and_predict(study: Study, masks: Path) -> None:
     samples = load_samples(split.train, dataset.label_codes(), PREPARE)
     reuse_freed_memory()
     torch.manual_seed(0)
-    network = smp.Unet("tu-resnet18.a1_in1k", in_channels=1).to(memory_format=torch.channels_last)
+    network = smp.Unet("tu-resnet18.a1_in1k", encoder_weights=True, in_channels=1).to(
+        memory_format=torch.channels_last
+    )
     optimiser = torch.optim.Adam(network.parameters())
     dice, entropy = smp.losses.DiceLoss("binary"), torch.nn.BCEWithLogitsLoss()
     random, order, cpu = np.random.default_rng(0), Order(len(samples), 8, 0), torch.device("cpu")

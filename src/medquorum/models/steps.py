@@ -13,7 +13,7 @@ from medquorum.models.runtime import Graph
 from medquorum.scans.scan import Array, Scan, resized
 
 _SHIFT = 5
-_FAMILIAR_TO_STRANGE = (0.8, 1.1)
+_FAMILIAR_TO_STRANGE = (0.8, 1.0)
 
 _Features = Annotated[
     list[Annotated[float, Field(ge=-1e6, le=1e6)]], Field(min_length=FEATURES, max_length=FEATURES)

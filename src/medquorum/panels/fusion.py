@@ -16,8 +16,9 @@ DEFAULT = "quorum"
 
 # How much more a member counts on a scan that looks like its own.
 _HOME_ADVANTAGE = 2.5
-# How far members that know no normal scans can move the log-odds of those that do.
-_WITNESS_ODDS = 3.0
+# Log-odds for each unit of support from members that know no normal scans. What they make of
+# normal tissue lies below even their faintest lesions, so the neutral point does too.
+_WITNESS_ODDS, _NEUTRAL_SUPPORT = 3.0, -0.5
 _FAINTEST = 0.2
 # A region that never reaches this share of the peak is a speck.
 _SURE = 0.75
@@ -68,7 +69,7 @@ def presence(opinions: Sequence[Opinion]) -> Array | None:
     odds, says = (np.array(each) for each in zip(*judges, strict=True))
     pooled = (odds * says).sum(axis=0) / np.maximum(says.sum(axis=0), 1e-9)
     if support := [opinion.support for opinion in opinions if opinion.support is not None]:
-        pooled += _WITNESS_ODDS * np.mean(support)
+        pooled += _WITNESS_ODDS * (np.mean(support) - _NEUTRAL_SUPPORT)
     there = 1 / (1 + np.exp(-pooled.clip(-30, 30)))
     # A label that no member ever saw missing is taken to be there.
     return np.where(says.any(axis=0), there, 1).astype(np.float32)

@@ -19,7 +19,7 @@ _SIZE = 160
 _RATE = 2e-3
 # With this many normal cases, a member has its full say on whether a scan is normal.
 _ENOUGH_NORMALS = 30
-_CAUTION = 4.0
+_CAUTION = 8.0
 
 
 class Quick(Recipe):
