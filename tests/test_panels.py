@@ -85,7 +85,7 @@ def test_disagreement_asks_for_review_and_shows_where(members):
     assert medquorum.load(members).predict(dark_box()).status == "ok"
     result = medquorum.load([members[0], members[2]]).predict(BANDS)
     assert result.status == "review"
-    assert result.agreement_map()[[8, 24, 56], 30].tolist() == pytest.approx([255, 0, 255], abs=1)
+    assert result.agreement_map()[[8, 24, 56], 30].tolist() == pytest.approx([255, 0, 255], abs=3)
 
 
 @pytest.mark.parametrize(

@@ -1,33 +1,41 @@
-"""How far the voters agree, as one number and as a map."""
+"""How far the members, and each member's two views, agree: as one number and as a map."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from medquorum.models.steps import Opinion
+from medquorum.panels.fusion import average, weight_of
 from medquorum.scans.scan import Array, resized
 
-REVIEW_BELOW = 0.7
+REVIEW_BELOW = 0.8
 
-_SIDE = 96
-
-
-def votes_of(opinions: Sequence[Opinion]) -> Array:
-    """Voters × labels × rows × columns. Each view of each member is a voter."""
-    views = (view for opinion in opinions for view in opinion.views)
-    return np.array([[resized(plane, (_SIDE, _SIDE)) > 0.5 for plane in view] for view in views])
+_SHAPE = (128, 128)
+# Under a half, so that an evenly split vote counts against the outline.
+_CONTESTED = 0.45
+# Networks overstate their odds.
+_TEMPERATURE = 4
 
 
-def outline_agreement(votes: Array) -> float:
-    """The mean Dice over pairs of voters. A voter that outlines nothing agrees with nobody."""
-    flat = votes.reshape(len(votes), -1).astype(np.float32)
-    shared = flat @ flat.T
-    sizes = np.diag(shared)
-    dice = 2 * shared / np.maximum(sizes[:, None] + sizes, 1)
-    return float(dice[np.triu_indices(len(flat), 1)].mean())
+def vote_shares(opinions: Sequence[Opinion]) -> Array:
+    """Labels × rows × columns: the share of the vote that each pixel gets."""
+    weights = [weight_of(opinion) for opinion in opinions]
+    planes = zip(*(opinion.views.mean(axis=0) for opinion in opinions), strict=True)
+    return np.array([average(own, weights, _SHAPE) for own in planes])
 
 
-def agreement_map(votes: Array, shape: tuple[int, ...]) -> Array:
-    """255 where all voters agree, down to 0 where they are evenly split."""
-    margin = np.abs(2 * votes.mean(axis=0, dtype=np.float32) - 1).min(axis=0)
-    return resized((255 * margin).astype(np.uint8), shape)
+def on_outlines(shares: Iterable[Array]) -> float:
+    """The mean share of the vote in and around an outline, for the label with the least."""
+    return min(float(plane[plane >= _CONTESTED * plane.max()].mean()) for plane in shares)
+
+
+def on_normal(probability: float) -> float:
+    """How sure it is that there is nothing to outline, from 0 at even odds."""
+    probability = min(max(probability, 1e-9), 0.5)
+    return math.tanh(math.log(1 / probability - 1) / _TEMPERATURE)
+
+
+def agreement_map(shares: Array, shape: tuple[int, ...]) -> Array:
+    """255 where the vote is unanimous, down to 0 where it is evenly split."""
+    return resized((255 * np.abs(2 * shares - 1).min(axis=0)).round().astype(np.uint8), shape)

@@ -41,7 +41,7 @@ def mean(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
         planes = (
             o.outline[label] * (1 if (p := presence([o])) is None else p[label]) for o in opinions
         )
-        return _average(planes, [1] * len(opinions), shape)
+        return average(planes, [1] * len(opinions), shape)
 
     return _labelled(map(probability, range(len(opinions[0].outline))), shape)
 
@@ -49,13 +49,13 @@ def mean(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
 def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
     """Members that know normal scans decide whether there is a lesion, and all decide where."""
     there = presence(opinions)
-    weights = [_weight(opinion) for opinion in opinions]
+    weights = [weight_of(opinion) for opinion in opinions]
     outlines_assume_presence = any(opinion.presence is not None for opinion in opinions)
 
     def probability(label: int) -> Array:
         if there is not None and there[label] < 0.5:
             return np.zeros(shape, np.float32)
-        plane = _average((opinion.outline[label] for opinion in opinions), weights, shape)
+        plane = average((opinion.outline[label] for opinion in opinions), weights, shape)
         return _likeliest(plane) if outlines_assume_presence else plane
 
     return _labelled(map(probability, range(len(opinions[0].outline))), shape)
@@ -63,7 +63,7 @@ def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
 
 def presence(opinions: Sequence[Opinion]) -> Array | None:
     """The probability that each label is there, if any member has a say in that."""
-    judges = [(o.presence, o.say * _weight(o)) for o in opinions if o.say is not None]
+    judges = [(o.presence, o.say * weight_of(o)) for o in opinions if o.say is not None]
     if not judges:
         return None
     odds, says = (np.array(each) for each in zip(*judges, strict=True))
@@ -97,11 +97,11 @@ def _likeliest(plane: Array) -> Array:
     return plane
 
 
-def _weight(opinion: Opinion) -> float:
+def weight_of(opinion: Opinion) -> float:
     return 1 + _HOME_ADVANTAGE * opinion.familiarity
 
 
-def _average(planes: Iterable[Array], weights: Sequence[float], shape: tuple[int, ...]) -> Array:
+def average(planes: Iterable[Array], weights: Sequence[float], shape: tuple[int, ...]) -> Array:
     """Planes of one size are added before they are enlarged, which gives the same for less."""
     sums: dict[tuple[int, ...], Array] = {}
     for plane, weight in zip(planes, weights, strict=True):

@@ -33,11 +33,12 @@ class Result:
 
     @cached_property
     def agreement(self) -> float:
-        """From 0 to 1: the lower of the agreement on whether there is a lesion, and on where."""
-        margin = 2 * self.probability - 1
-        if self.mask.labels.any():
-            return max(0.0, min(margin, agreement.outline_agreement(self._votes)))
-        return max(0.0, -margin)
+        """From 0 to 1: on the outline where there is one, and else on there being nothing."""
+        found = [self.labels.index(name) for name in self.labels_found()]
+        if not found:
+            return agreement.on_normal(self.probability)
+        # Under another fusion, an outline can be drawn against the members that know normal scans.
+        return agreement.on_outlines(self._shares[found]) if self.probability >= 0.5 else 0.0
 
     @property
     def status(self) -> str:
@@ -51,14 +52,14 @@ class Result:
         return [name for n, name in enumerate(self.labels, 1) if (self.mask.labels == n).any()]
 
     def agreement_map(self) -> Array:
-        return agreement.agreement_map(self._votes, self.mask.grid.shape)
+        return agreement.agreement_map(self._shares, self.mask.grid.shape)
 
     def overlay(self) -> Array:
         return outlined(self.scan.as_8bit(3), self.mask.labels)
 
     @cached_property
-    def _votes(self) -> Array:
-        return agreement.votes_of(self.opinions)
+    def _shares(self) -> Array:
+        return agreement.vote_shares(self.opinions)
 
 
 class Panel:
