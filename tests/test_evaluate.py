@@ -99,7 +99,10 @@ def test_results_written_into_the_dataset_do_not_change_it(outside, tmp_path):
     assert medquorum.evaluate(data, model) == before
 
 
-def test_patient_ids_from_another_folder_are_pointed_out(trained, outside):
-    evaluation = medquorum.evaluate(outside, trained)
+def test_patient_ids_from_another_folder_are_pointed_out(trained, outside, tmp_path):
+    assert medquorum.evaluate(outside, trained).caveats() == []
+    table = shutil.copytree(outside, tmp_path / "data") / "cases.csv"
+    table.write_text(table.read_text().replace("P101-", "P100-"))
+    evaluation = medquorum.evaluate(table.parent, trained)
     assert (evaluation.cases, evaluation.left_out_as_used) == (24, 0)
     assert "in another folder" in evaluation.caveats()[0]

@@ -64,6 +64,6 @@ def write_site(folder: Path, cases: int, scanner: Scanner, seed: int) -> Path:
         name = f"scan{number:03}.png"
         write_png(folder / "images" / name, picture)
         write_png(folder / "masks" / name, mask)
-        rows.append({"image": name, "patient": f"P{number // 2:03}", "pixel size (mm)": 0.2})
+        rows.append({"image": name, "patient": f"P{seed}-{number // 2}", "pixel size (mm)": 0.2})
     write_csv(folder / "cases.csv", list(rows[0]), rows)
     return folder
