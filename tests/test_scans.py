@@ -9,7 +9,7 @@ from PIL import Image
 
 import medquorum
 from medquorum import MedquorumError
-from medquorum.metrics.overlap import dice
+from medquorum.metrics.overlap import overlap_scores
 from medquorum.scans.masks import codes_in, read_codes
 from medquorum.scans.scan import Grid
 
@@ -76,7 +76,7 @@ FORMS = {
 def test_every_form_of_a_mask_gives_one_label(tmp_path, name):
     found = codes(save(tmp_path / name, FORMS[name]))
     assert len(codes_in(found)) == 1
-    assert dice(found > 0, ON) > 0.98
+    assert overlap_scores(ON, found > 0)["dice"] > 0.98
 
 
 @pytest.mark.parametrize("values", [(1, 2), (100, 200), (128, 255)])

@@ -7,12 +7,6 @@ import numpy as np
 from medquorum.scans.scan import Array
 
 
-def dice(one: Array, other: Array) -> float:
-    """The overlap of two boolean masks. Two empty masks agree fully."""
-    total = np.count_nonzero(one) + np.count_nonzero(other)
-    return float(2 * np.count_nonzero(one & other) / total) if total else 1.0
-
-
 def overlap_scores(truth: Array, predicted: Array) -> dict[str, float]:
     """Scores of one label. A ratio with nothing to count is 0, so a miss never looks good."""
     hit = int(np.count_nonzero(truth & predicted))

@@ -41,6 +41,11 @@ class Model:
             if name != archive.CARD
         }
 
+    @property
+    def lineage(self) -> set[str]:
+        """The ids of this model and of those it was trained from."""
+        return {self.id, *self.card.ancestors}
+
     def opinion(self, scan: Scan) -> Opinion:
         opinion = Opinion(scan)
         labels = len(self.card.labels)

@@ -74,7 +74,7 @@ class Panel:
         self.fusion = fusion
         self._fuse = find_fusion(fusion)
 
-    @property
+    @cached_property
     def id(self) -> str:
         """Changes whenever the panel's answers could."""
         parts = [self.fusion, *sorted(member.id for member in self.members)]

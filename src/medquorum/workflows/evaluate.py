@@ -14,7 +14,7 @@ from medquorum.datasets.catalogue import Where
 from medquorum.datasets.dataset import Case, load_case, open_dataset, patients_in
 from medquorum.datasets.splits import given_split
 from medquorum.metrics.scoring import CaseScore, score_case, summarise
-from medquorum.panels.panel import Models, Panel, load
+from medquorum.panels.panel import Models, load
 from medquorum.reports.evaluation import (
     Evaluation,
     Example,
@@ -58,6 +58,8 @@ def evaluate(
         check_writable(folder / "report.html")
         check_replaceable(folder)
     panel = None if models is None else load(models, fusion, threads=1)
+    voters = panel.members if panel else []
+    lineage = {model for member in voters for model in member.lineage}
     reuse_freed_memory()
 
     dataset = open_dataset(Path(data), where, progress, Path(predictions) if predictions else None)
@@ -65,7 +67,7 @@ def evaluate(
     asked = given_split(dataset, split).test if split else dataset.cases
     if not asked:
         raise MedquorumError(f"{split} marks no case as test. Mark some, or leave out --split.")
-    used = ledger.groups_used(_lineage(panel), dataset.everything) if panel else set()
+    used = ledger.groups_used(lineage, dataset.everything) if panel else set()
     cases = [case for case in asked if case.group not in used]
     if not cases:
         raise MedquorumError(
@@ -104,7 +106,7 @@ def evaluate(
     if not scored:
         raise MedquorumError(f"No case could be scored. {failures[0].message}")
     groups = [each.case.group for each in scored]
-    unknown = ledger.unrecorded(_lineage(panel))
+    unknown = ledger.unrecorded(lineage)
     evaluation = Evaluation(
         data=dataset.root.resolve().name,
         labels=labels,
@@ -113,7 +115,7 @@ def evaluate(
         normal_cases=sum(each.case.normal for each in scored),
         patients=patients_in(each.case for each in scored),
         left_out_as_used=len(asked) - len(cases),
-        patient_ids_seen_elsewhere=ledger.namesakes(_lineage(panel), cases),
+        patient_ids_seen_elsewhere=ledger.namesakes(lineage, cases),
         overlap="none" if panel and not unknown else "unknown",
         distance_unit="mm" if in_mm else "px",
         scores=summarise([each.score for each in scored], groups),
@@ -121,11 +123,11 @@ def evaluate(
             Member(
                 member.name,
                 member.id,
-                "unknown" if unknown & {member.id, *member.card.ancestors} else "none",
+                "unknown" if unknown & member.lineage else "none",
                 summarise([each.members[n] for each in scored], groups),
                 summarise([each.growth[n] for each in scored], groups),
             )
-            for n, member in enumerate(panel.members if panel else [])
+            for n, member in enumerate(voters)
         ],
         rows=[_row(each) for each in scored],
         problems=dataset.problems + failures,
@@ -135,12 +137,8 @@ def evaluate(
         examples = {
             title: [example(each) for each in own] for title, own in _telling(scored).items()
         }
-        write_report(folder, evaluation, examples, panel.members if panel else [])
+        write_report(folder, evaluation, examples, voters)
     return evaluation
-
-
-def _lineage(panel: Panel | None) -> set[str]:
-    return {each for m in (panel.members if panel else []) for each in (m.id, *m.card.ancestors)}
 
 
 def _row(each: _Scored) -> dict[str, object]:
