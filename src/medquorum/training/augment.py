@@ -1,11 +1,14 @@
 """Random changes that make one site's pictures look like many scanners'."""
 
 import math
+import string
 
 import cv2
 import numpy as np
 
 from medquorum.scans.scan import Array, resized
+
+_LETTERS = list(string.ascii_uppercase + string.digits + "     .:+")
 
 
 def with_calipers(picture: Array, masks: Array, random: np.random.Generator) -> Array:
@@ -29,6 +32,18 @@ def with_calipers(picture: Array, masks: Array, random: np.random.Generator) -> 
             dots = np.linspace(centre - reach, centre + reach, int(np.hypot(*reach) / 2) + 2)
             columns, rows = dots.astype(int).clip(0, side - 1).T
             marked[rows, columns] = shade
+    return marked
+
+
+def with_text(picture: Array, random: np.random.Generator) -> Array:
+    """A line or two of lettering, as operators type over a picture."""
+    side, marked = len(picture), picture.copy()
+    left, top = (side * random.uniform((0, 0.05), (0.6, 1))).astype(int).tolist()
+    scale, shade = random.uniform(0.28, 0.55), (int(random.uniform(190, 255)),) * 3
+    for line in range(random.integers(1, 3)):
+        words = "".join(random.choice(_LETTERS, random.integers(3, 18)))
+        place = (left, top + int(30 * scale * line))
+        cv2.putText(marked, words, place, cv2.FONT_HERSHEY_SIMPLEX, scale, shade)
     return marked
 
 

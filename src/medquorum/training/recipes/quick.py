@@ -10,7 +10,7 @@ from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, in
 
 from medquorum.models.steps import Gate, Network, Prepare, Step, Witness
 from medquorum.scans.scan import Array
-from medquorum.training.augment import reframed, restyled, with_calipers
+from medquorum.training.augment import reframed, restyled, with_calipers, with_text
 from medquorum.training.encoders import Encoder, Weights
 from medquorum.training.networks.pyramid import Pyramid
 from medquorum.training.recipes.recipe import Recipe, Traits
@@ -74,6 +74,8 @@ class Quick(Recipe):
         size = _SIZE - 32 * ((fraction < 0.15) + (fraction < 0.55))
         if random.random() < (0.3 if masks.any() else 0.45):
             picture = with_calipers(picture, masks, random)
+        if random.random() < 0.3:
+            picture = with_text(picture, random)
         picture, masks = reframed(picture, masks, size, not traits.sided, random)
         return restyled(picture, random), masks
 
