@@ -15,7 +15,7 @@ from medquorum.datasets.dataset import open_dataset
 from medquorum.datasets.splits import given_split
 from medquorum.models.steps import Prepare
 from medquorum.scans.pictures import write_png
-from medquorum.scans.scan import resized
+from medquorum.scans.resizing import resized
 from medquorum.training.augment import reframed
 from medquorum.training.samples import Order, as_tensors, load_samples
 

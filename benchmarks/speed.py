@@ -13,7 +13,7 @@ import torch
 import medquorum
 from benchmarks.study import MEDQUORUM, SCANNERS, Study, timed
 from medquorum.base.machine import reuse_freed_memory
-from medquorum.scans.scan import resized
+from medquorum.scans.resizing import resized
 from medquorum.training.networks.unet import UNet
 from medquorum.training.recipes import RECIPES
 

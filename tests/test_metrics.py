@@ -14,7 +14,7 @@ from medquorum.metrics.overlap import overlap_scores
 from medquorum.metrics.scoring import score_case, summarise
 from medquorum.metrics.statistics import mean_of, rate_of
 from medquorum.metrics.surface import surface_scores
-from medquorum.scans.scan import Grid
+from medquorum.scans.grid import Grid
 
 
 def mask(*boxes, spacing=None):

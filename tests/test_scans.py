@@ -5,13 +5,13 @@ import cv2
 import numpy as np
 import pytest
 from helpers import case, save
+from medquorum.scans.masks import codes_in, read_codes
 from PIL import Image
 
 import medquorum
 from medquorum import MedquorumError
 from medquorum.metrics.overlap import overlap_scores
-from medquorum.scans.masks import codes_in, read_codes
-from medquorum.scans.scan import Grid
+from medquorum.scans.grid import Grid
 
 PICTURE, MASK = case(0)
 ON = MASK > 0

@@ -18,11 +18,12 @@ if TYPE_CHECKING:
     from medquorum.panels.panel import Panel as Panel
     from medquorum.panels.panel import Result as Result
     from medquorum.panels.panel import load as load
-    from medquorum.scans.pictures import read as read
+    from medquorum.scans.finding import read as read
     from medquorum.scans.scan import Mask as Mask
     from medquorum.scans.scan import Scan as Scan
     from medquorum.workflows.demo import demo as demo
     from medquorum.workflows.evaluate import evaluate as evaluate
+    from medquorum.workflows.inspect import inspect as inspect
     from medquorum.workflows.predict import predict as predict
     from medquorum.workflows.train import train as train
 
@@ -34,10 +35,11 @@ _MODULES = {
     "models.model": ["describe"],
     "panels.folder": ["panel_add", "panel_list", "panel_remove"],
     "panels.panel": ["Panel", "Result", "load"],
-    "scans.pictures": ["read"],
+    "scans.finding": ["read"],
     "scans.scan": ["Mask", "Scan"],
     "workflows.demo": ["demo"],
     "workflows.evaluate": ["evaluate"],
+    "workflows.inspect": ["inspect"],
     "workflows.predict": ["predict"],
     "workflows.train": ["train"],
 }

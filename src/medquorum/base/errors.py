@@ -1,6 +1,7 @@
 """The errors and problems that users see."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 
 class MedquorumError(Exception):
@@ -13,11 +14,12 @@ class RefusedModelError(MedquorumError):
 
 @dataclass(frozen=True)
 class Problem:
-    """An input that was left out while the rest went on."""
+    """Something amiss with an input: it is left out, stops training, or is only worth a note."""
 
     file: str
     kind: str
     message: str
+    effect: Literal["left out", "stops", "note"] = "left out"
 
 
 def explain(error: Exception) -> str:

@@ -113,12 +113,12 @@ def walk(folder: Path) -> Iterator[Path]:
             folders.clear()
             continue
         seen.add(real)
-        folders[:] = sorted(filter(_is_visible, folders), key=natural_order)
-        for name in sorted(filter(_is_visible, names), key=natural_order):
+        folders[:] = sorted(filter(is_visible, folders), key=natural_order)
+        for name in sorted(filter(is_visible, names), key=natural_order):
             yield Path(parent, name)
 
 
-def _is_visible(name: str) -> bool:
+def is_visible(name: str) -> bool:
     return not name.startswith((".", "~$")) and name != "__MACOSX"
 
 
@@ -139,6 +139,14 @@ def stamp(paths: Iterable[Path]) -> str:
         hashed.update(os.fsencode(path.absolute()))
         # Whoever reads the file reports why it cannot be.
         with suppress(OSError):
-            state = path.stat()
+            state = _state(path)
             hashed.update(f"|{state.st_size}|{state.st_mtime_ns}|{state.st_ctime_ns}|".encode())
     return hashed.hexdigest()[:32]
+
+
+def _state(path: Path) -> os.stat_result:
+    """A file within an archive changes when the archive does."""
+    try:
+        return path.stat()
+    except OSError:
+        return next((each for each in path.parents if each.is_file()), path).stat()

@@ -30,14 +30,17 @@ def cores() -> int:
     return count or 1
 
 
-def in_parallel(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Map over threads in order, holding only a few items at a time."""
+def in_parallel(
+    work: Callable[[Item], Result], items: Iterable[Item], *, large: bool = False
+) -> Iterator[Result]:
+    """Map over threads in order, holding only a few items at a time, and two if they are large."""
+    threads = min(2, cores()) if large else cores()
     pending: deque[Future[Result]] = deque()
-    pool = ThreadPoolExecutor(cores())
+    pool = ThreadPoolExecutor(threads)
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 4 * cores():
+            if len(pending) > 4 * threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -1,6 +1,10 @@
-"""Small phrases for messages."""
+"""Short forms of long things: phrases, lists and samples."""
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
+from typing import TypeVar
+
+Item = TypeVar("Item")
 
 
 def counted(number: int, noun: str) -> str:
@@ -17,3 +21,8 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def some(items: Sequence[Item], most: int) -> list[Item]:
+    """An even sample."""
+    return list(items[:: math.ceil(len(items) / most) or 1])

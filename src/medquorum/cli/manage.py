@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import medquorum
+from medquorum.cli.options import LabelMap
 from medquorum.cli.output import note, show, table
 
 Folder = Annotated[Path, Argument(help="The panel folder.")]
@@ -22,9 +23,13 @@ def model_show(model: Annotated[Path, Argument(help="A model file, or a panel.")
     show(info, model_lines(info))
 
 
-def panel_add(panel: Folder, models: Annotated[list[Path], Argument(help="Model files.")]) -> None:
+def panel_add(
+    panel: Folder,
+    models: Annotated[list[Path], Argument(help="Model files.")],
+    label_map: LabelMap = None,
+) -> None:
     """Check models and copy them into a panel. Nothing is retrained."""
-    added = medquorum.panel_add(panel, models)
+    added = medquorum.panel_add(panel, models, label_map=label_map)
     show({"added": added}, [f"Added {file}" for file in added] or ["Already in the panel."])
 
 

@@ -44,6 +44,7 @@ def model_lines(info: ModelInfo) -> list[str]:
         ),
         ("Task", card.task),
         ("Modality", card.modality or "not stated"),
+        ("Takes", _input_of(card)),
         ("Labels", ", ".join(card.labels)),
         ("Steps", " > ".join(step.step for step in card.steps)),
         *(("Ancestor", ancestor) for ancestor in card.ancestors),
@@ -68,6 +69,16 @@ def model_lines(info: ModelInfo) -> list[str]:
         rows.append(("Cost", f"{duration(cost.seconds)}, {cost.peak_memory_mb} MB ({machine})"))
     rows += [("Credit", " ".join(credit.split())) for credit in card.credits]
     return [*table(rows), "", *held_out_lines(card)]
+
+
+def _input_of(card: Card) -> str:
+    if card.slices is None:
+        return "pictures"
+    units = f" in {card.units}" if card.units else ""
+    sequences = f" ({', '.join(card.sequences)})" if card.sequences else ""
+    return (
+        f"volumes{units}{sequences}, as {card.slices.plane} slices at {card.slices.spacing:.2g} mm"
+    )
 
 
 def member_lines(members: Sequence[ModelInfo]) -> list[str]:

@@ -1,44 +1,56 @@
-"""train, predict, evaluate and demo."""
+"""inspect, train, predict, evaluate and demo."""
 
 import time
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 import medquorum
 from medquorum.base.text import counted, duration
-from medquorum.cli.output import Terminal, note, show
+from medquorum.cli import options
+from medquorum.cli.output import Terminal, note, show, table
 
 if TYPE_CHECKING:
     from medquorum.reports.evaluation import Evaluation
+    from medquorum.reports.inspection import Inspection
 
 # Python's own start-up, which is all processor time, counts against --minutes too.
 _STARTED = time.monotonic() - time.process_time()
 _MOST_NOTES = 20
 
-Data = Annotated[Path, Argument(help="A folder of pictures and masks.")]
-Where = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN=VALUE", help="Keep the cases whose table row matches. Repeats."),
-]
-Split = Annotated[
-    str | None,
-    Option(metavar="TABLE|COLUMN", help="Your own split into train, validation and test."),
-]
-Fusion = Annotated[str | None, Option(metavar="NAME", help="quorum (default), majority or mean.")]
-Encoder = Annotated[
-    Path | None, Option(metavar="FILE", help="The pretrained encoder, where there is no network.")
-]
-Output = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
-_MODEL = Option("--model", "-m", help="A model file or panel folder. Repeats.")
+
+def inspect(
+    data: options.Data,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A folder or .html file for a contact sheet.")
+    ] = None,
+    where: options.Where = None,
+    split: options.Split = None,
+    labels: options.Labels = None,
+    label_map: options.LabelMap = None,
+    label_column: options.LabelColumn = None,
+    patient_from: options.PatientFrom = None,
+    sequences: options.Sequences = None,
+    undrawn: options.Undrawn = None,
+    crop: options.Crop = None,
+    modality: options.Modality = None,
+) -> None:
+    """Say what is in a folder, and what is wrong with it. Nothing is changed."""
+    with Terminal() as progress:
+        found = medquorum.inspect(
+            data, output, where=where or (), split=split, progress=progress, **_reading(locals())
+        )
+    show(found, _inspection_lines(found))
+    failed = any(problem.effect != "note" for problem in found.problems)
+    raise typer.Exit(2 if not found.cases else 1 if failed else 0)
 
 
 def train(
-    data: Data,
+    data: options.Data,
     output: Annotated[Path, Option("--output", "-o", help="The .mqm file to write.")],
     recipe: Annotated[str | None, Option(metavar="NAME", help="quick (default) or unet.")] = None,
     start_from: Annotated[Path | None, Option("--from", help="A model to continue from.")] = None,
@@ -47,15 +59,22 @@ def train(
     ] = None,
     steps: Annotated[int | None, Option(help="Run this many steps, repeatably.")] = None,
     epochs: Annotated[int | None, Option(help="Run this many epochs, repeatably.")] = None,
-    where: Where = None,
-    split: Split = None,
+    where: options.Where = None,
+    split: options.Split = None,
     seed: Annotated[int, Option(help="Seeds the weights and the augmentation.")] = 0,
-    encoder: Encoder = None,
+    encoder: options.Encoder = None,
     device: Annotated[
         str | None, Option(help="cpu, cuda or mps. Default: a GPU if present.")
     ] = None,
-    modality: Annotated[str | None, Option(help="For the card, such as US.")] = None,
     credit: Annotated[list[str] | None, Option(help="A data credit for the card. Repeats.")] = None,
+    labels: options.Labels = None,
+    label_map: options.LabelMap = None,
+    label_column: options.LabelColumn = None,
+    patient_from: options.PatientFrom = None,
+    sequences: options.Sequences = None,
+    undrawn: options.Undrawn = None,
+    crop: options.Crop = None,
+    modality: options.Modality = None,
 ) -> None:
     """Train on a folder and write a signed model file. Run it again to resume."""
     from medquorum.cli.summaries import held_out_lines
@@ -74,10 +93,10 @@ def train(
             seed=seed,
             encoder=encoder,
             device=device,
-            modality=modality,
             credits=credit or (),
             progress=progress,
             started=_STARTED,
+            **_reading(locals()),
         )
     wrote = f"Wrote {output} in {duration(time.monotonic() - _STARTED)}."
     show(training, [*held_out_lines(training.card), wrote])
@@ -85,16 +104,31 @@ def train(
 
 
 def predict(
-    inputs: Annotated[list[Path], Argument(help="Pictures and folders of them.")],
-    model: Annotated[list[Path], _MODEL],
-    output: Output,
-    fusion: Fusion = None,
+    inputs: Annotated[list[Path], Argument(help="Scans, and folders or zips of them.")],
+    model: Annotated[list[Path], options.MODEL],
+    output: options.Output,
+    fusion: options.Fusion = None,
     pixel_size: Annotated[float | None, Option(metavar="MM", help="To measure in mm.")] = None,
+    force: Annotated[
+        bool, Option("--force", help="Also outline pictures unlike the training images.")
+    ] = False,
+    label_map: options.LabelMap = None,
+    crop: options.Crop = None,
+    modality: options.Modality = None,
 ) -> None:
     """Write a mask, an overlay and measurements for each scan. Run it again to resume."""
     with Terminal() as progress:
         done = medquorum.predict(
-            inputs, model, output, fusion=fusion, pixel_size=pixel_size, progress=progress
+            inputs,
+            model,
+            output,
+            fusion=fusion,
+            pixel_size=pixel_size,
+            crop=crop,
+            modality=modality,
+            label_map=label_map,
+            force=force,
+            progress=progress,
         )
     _note_failures([row["message"] for row in done.failed])
     tally = Counter(row["status"] for row in done.rows)
@@ -105,13 +139,21 @@ def predict(
 
 
 def evaluate(
-    data: Data,
-    output: Output,
-    model: Annotated[list[Path] | None, _MODEL] = None,
+    data: options.Data,
+    output: options.Output,
+    model: Annotated[list[Path] | None, options.MODEL] = None,
     predictions: Annotated[Path | None, Option(help="Score this folder of masks instead.")] = None,
-    fusion: Fusion = None,
-    where: Where = None,
-    split: Split = None,
+    fusion: options.Fusion = None,
+    where: options.Where = None,
+    split: options.Split = None,
+    labels: options.Labels = None,
+    label_map: options.LabelMap = None,
+    label_column: options.LabelColumn = None,
+    patient_from: options.PatientFrom = None,
+    sequences: options.Sequences = None,
+    undrawn: options.Undrawn = None,
+    crop: options.Crop = None,
+    modality: options.Modality = None,
 ) -> None:
     """Score a model or panel on the cases that it has not used, and write a report."""
     with Terminal() as progress:
@@ -124,15 +166,16 @@ def evaluate(
             where=where or (),
             split=split,
             progress=progress,
+            **_reading(locals()),
         )
     _present(evaluation, output)
 
 
 def demo(
-    data: Annotated[Path | None, Argument(help="Real pictures, instead of phantoms.")] = None,
-    output: Output = Path("medquorum-demo"),
+    data: Annotated[Path | None, Argument(help="Real scans, instead of phantoms.")] = None,
+    output: options.Output = Path("medquorum-demo"),
     minutes: Annotated[float, Option(help="Training time for each site.")] = 0.6,
-    encoder: Encoder = None,
+    encoder: options.Encoder = None,
 ) -> None:
     """Train three sites, let them vote, and write the report."""
     with Terminal() as progress:
@@ -140,6 +183,23 @@ def demo(
             data, output, minutes=minutes, encoder=encoder, progress=progress
         )
     _present(evaluation, output / "report")
+
+
+def _reading(arguments: dict[str, Any]) -> dict[str, Any]:
+    from medquorum.datasets.options import Options
+
+    return {name: arguments[name] for name in Options.__annotations__}
+
+
+def _inspection_lines(found: "Inspection") -> list[str]:
+    from medquorum.reports.wording import in_brief
+
+    lines = table(found.facts())
+    for effect, kinds in found.grouped_problems().items():
+        problems = (problem for own in kinds.values() for problem in own)
+        lines += ["", f"{effect}:", *(f"- {line}" for line in in_brief(problems))]
+    lines += [] if found.problems else ["", "No problems found."]
+    return lines + (["", f"See {found.contact_sheet}"] if found.contact_sheet else [])
 
 
 def _present(evaluation: "Evaluation", folder: Path) -> None:
@@ -151,6 +211,8 @@ def _present(evaluation: "Evaluation", folder: Path) -> None:
 
 
 def _note_failures(messages: Sequence[str]) -> None:
+    # Every frame of a loop fails alike.
+    messages = list(dict.fromkeys(messages))
     for message in messages[:_MOST_NOTES]:
         note(message)
     if len(messages) > _MOST_NOTES:

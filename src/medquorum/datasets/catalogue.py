@@ -1,27 +1,33 @@
-"""A folder's scans with their masks and table rows, found without opening a picture."""
+"""A folder's scans with their drawings and facts, found without reading any pixels."""
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from dataclasses import dataclass, replace
+from pathlib import Path
 from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError, Problem
-from medquorum.base.files import walk
+from medquorum.base.files import natural_order
 from medquorum.base.text import listed
-from medquorum.datasets import layouts, sheets
+from medquorum.datasets import sheets
+from medquorum.datasets.classes import CLASS_COLUMN, NORMAL, assign_classes
+from medquorum.datasets.descriptions import Documents, read_documents
+from medquorum.datasets.folders import read_folders
+from medquorum.datasets.options import Choices
 from medquorum.datasets.own_files import without_own
+from medquorum.datasets.pairing import pair
+from medquorum.datasets.patients import assign_patients
+from medquorum.datasets.sequences import stacked
 from medquorum.datasets.sheets import plain
 from medquorum.datasets.tables import Facts, read_facts
-from medquorum.scans import pictures
+from medquorum.scans.drawings.drawing import Drawing, Regions
+from medquorum.scans.finding import Found, Reading, as_folder, files_in, find_scans, no_scan
+from medquorum.scans.intensities import modality_code
 from medquorum.scans.scan import Scan
+from medquorum.scans.source import Source
 
 Where = Mapping[str, object] | Sequence[str] | str
 
-_CLASS_COLUMN = re.compile(
-    r"(class(ification)?|label|category|diagnosis|pathology|findings?|type|group)(name)?"
-)
-_NORMAL = re.compile(r"normals?|healthy|no(lesion|finding|tumou?r)s?")
 _CREDIT_FILE = re.compile(r"(licen[cs]e|citation|credits?|attribution)(\.(txt|md|cff))?")
 
 
@@ -30,31 +36,89 @@ class Entry:
     """One scan. `name` is its path within the folder."""
 
     name: str
-    path: Path
-    masks: tuple[Path, ...]
+    source: Source
+    drawings: tuple[Drawing, ...]
     facts: Facts
+    reading: Reading
 
     def scan(self) -> Scan:
-        return pictures.read(self.path, self.facts.pixel_size)
+        return self.reading.scan(self.source)
+
+    def regions(self, scan: Scan) -> Regions:
+        return [region for drawing in self.drawings for region in drawing.regions(scan)]
 
     @property
     def declared_normal(self) -> bool:
         """Whether a class folder or a table says that there is nothing to outline."""
-        classes = [v for c, v in self.facts.cells.items() if _CLASS_COLUMN.fullmatch(plain(c))]
-        folders = PurePosixPath(self.name).parts[:-1]
-        return any(_NORMAL.fullmatch(plain(word)) for word in (*classes, *folders))
+        classes = [v for c, v in self.facts.cells.items() if CLASS_COLUMN.fullmatch(plain(c))]
+        words = (self.facts.label or "", *classes, *self.name.split("/")[:-1])
+        return any(NORMAL.fullmatch(plain(word)) for word in words)
 
     def cell(self, column: str) -> str | None:
-        return next((v for c, v in self.facts.cells.items() if plain(c) == plain(column)), None)
+        return self.facts.cell(column)
+
+
+@dataclass(frozen=True)
+class Listing:
+    """Every file of a folder that could be a scan, by name, and its other files."""
+
+    root: Path
+    sources: dict[str, Source]
+    found: Found
+    documents: Documents
+
+    def reading(self, source: Source, given: Reading, pixel_size: float | None) -> Reading:
+        description = self.documents.describing(source.path)
+        stated = description.channels if description else []
+        modality = stated[0] if len(set(map(modality_code, stated))) == 1 else None
+        return Reading(given.pixel_size or pixel_size, given.crop, given.modality or modality)
+
+    def facts(self, names: Sequence[str], *, use_tables: bool = True) -> dict[str, Facts]:
+        tables = [
+            f for f in self.found.others if use_tables and f.suffix.lower() in sheets.SUFFIXES
+        ]
+        return read_facts(self.root, tables, {name: self.sources[name].tags for name in names})
+
+
+def list_folder(
+    path: Path, skip: Path | None, sequences: Sequence[str] | None, *, drawings: bool = True
+) -> Listing:
+    """List a folder, an archive or one file, less the sub-folder `skip`.
+
+    Sequences are joined, and narrowed to `sequences`, unless that is None.
+    """
+    if not path.exists():
+        raise MedquorumError(f"{path} does not exist. Give the folder that holds the scans.")
+    folder = as_folder(path)
+    root = folder or path.parent
+    files, problems = files_in(folder) if folder else ([path], [])
+    files = without_own(files)
+    if skip and skip.resolve() != root.resolve() and skip.resolve().is_relative_to(root.resolve()):
+        inner = root / skip.resolve().relative_to(root.resolve())
+        files = [file for file in files if not file.is_relative_to(inner)]
+    found = find_scans(files, named=not folder)
+    documents = read_documents(found.others, drawings=drawings)
+    found.problems += problems + documents.problems
+    scans = found.scans
+    if sequences is not None:
+        channels = {folder: each.channels for folder, each in documents.descriptions.items()}
+        scans = stacked(scans, channels, sequences)
+    sources = {source.name_in(root): source for source in scans}
+    if any(source.tags for source in scans):
+        sources = {name: sources[name] for name in sorted(sources, key=natural_order)}
+    return Listing(root, sources, found, documents)
 
 
 @dataclass(frozen=True)
 class Catalogue:
+    """`patients_from` and `classes_from` say in words where those were found."""
+
     root: Path
-    pictures: list[Path]
     entries: list[Entry]
     problems: list[Problem]
     credit_files: list[Path]
+    patients_from: str | None
+    classes_from: str | None
 
     def select(self, where: Where) -> list[Entry]:
         """The entries that meet every column's condition. Values of one column are alternatives."""
@@ -76,39 +140,43 @@ class Catalogue:
         return chosen
 
 
-def catalogue(root: Path, skip: Path | None = None, *, use_tables: bool = True) -> Catalogue:
-    """List a folder, less the sub-folder `skip`."""
-    if not root.is_dir():
-        state = "is a file" if root.exists() else "does not exist"
-        raise MedquorumError(f"{root} {state}. Give the folder that holds the pictures.")
-    files = without_own(list(walk(root)))
-    if skip and skip.resolve() != root.resolve() and skip.resolve().is_relative_to(root.resolve()):
-        inner = root / skip.resolve().relative_to(root.resolve())
-        files = [file for file in files if not file.is_relative_to(inner)]
-    all_pictures = [file for file in files if pictures.is_picture(file)]
-    layout = layouts.match(
-        [PurePosixPath(file.relative_to(root).as_posix()) for file in all_pictures]
-    )
-    if not all_pictures:
-        raise MedquorumError(f"{root} holds no PNG, JPEG, TIFF or BMP scans. Check the folder.")
-
-    tables = [file for file in files if use_tables and file.suffix.lower() in sheets.SUFFIXES]
-    facts = read_facts(root, tables, [str(scan) for scan in layout.masks_of])
+def catalogue(path: Path, choices: Choices | None = None, skip: Path | None = None) -> Catalogue:
+    choices = choices or Choices()
+    listing = list_folder(path, skip, choices.sequences)
+    root, found = listing.root, listing.found
+    if not listing.sources:
+        raise MedquorumError(no_scan(path, found))
+    pairs = pair(root, listing.sources, listing.documents, found.dicom_drawings)
+    names = list(pairs.drawings)
+    facts = listing.facts(names)
+    folders = read_folders(names, outlined=any(pairs.drawings.values()))
+    for name, side in folders.sides.items():
+        facts[name].side = side
+    patients_from = assign_patients(facts, listing.sources, folders.patients, choices.patient_from)
+    classes_from, doubts = assign_classes(root, facts, folders.classes, choices.label_column)
     entries = [
-        Entry(str(scan), root / scan, tuple(root / mask for mask in masks), facts[str(scan)])
-        for scan, masks in layout.masks_of.items()
-    ]
-    problems = [
-        Problem(
-            str(mask), "mask without image", f"Mask {root / mask} has no image. Add or remove it."
+        Entry(
+            name,
+            source := listing.sources[name],
+            tuple(drawings),
+            facts[name],
+            listing.reading(source, choices.reading, facts[name].pixel_size),
         )
-        for mask in layout.orphans
-    ] + [
-        Problem(str(mask), "ambiguous mask", f"Mask {root / mask} fits {listed(fits)}. Keep one.")
-        for mask, fits in layout.ambiguous.items()
+        for name, drawings in pairs.drawings.items()
     ]
-    credits = [f for f in files if f.parent == root and _CREDIT_FILE.fullmatch(f.name.lower())]
-    return Catalogue(root, all_pictures, entries, problems, credits)
+    problems = [_within(root, each) for each in found.problems + pairs.problems] + doubts
+    credits = [
+        file
+        for file in found.others
+        if file.parent == root and _CREDIT_FILE.fullmatch(file.name.lower())
+    ]
+    return Catalogue(root, entries, problems, credits, patients_from, classes_from)
+
+
+def _within(root: Path, problem: Problem) -> Problem:
+    file = Path(problem.file)
+    inside = file.is_relative_to(root)
+    return replace(problem, file=file.relative_to(root).as_posix()) if inside else problem
 
 
 def _conditions(where: Where) -> dict[str, set[str]]:

@@ -2,23 +2,27 @@
 
 import hashlib
 import os
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-
-import numpy as np
+from typing import TypeVar
 
 from medquorum.base.errors import MedquorumError, Problem
+from medquorum.base.machine import in_parallel
 from medquorum.base.progress import SILENT, Progress
-from medquorum.base.text import counted, listed
+from medquorum.base.zips import read_file
 from medquorum.datasets.catalogue import Entry, Where, catalogue
-from medquorum.datasets.duplicates import groups_sharing
+from medquorum.datasets.labels import ONE_LABEL, Labels, choose_labels
+from medquorum.datasets.options import Choices
+from medquorum.datasets.screening import screen
 from medquorum.datasets.survey import Survey, copies_among, survey
-from medquorum.scans.masks import MAX_LABELS, WHITE, MaskSizeError, code_name, read_codes
-from medquorum.scans.scan import Array, Mask, Scan
+from medquorum.scans.drawings.drawing import painted
+from medquorum.scans.drawings.undrawn import mark_undrawn
+from medquorum.scans.scan import Mask, Scan
 
-ONE_LABEL = "lesion"
+Result = TypeVar("Result")
+
 _MAX_CREDIT = 4000
 
 
@@ -31,67 +35,75 @@ class Case:
     keys: frozenset[str]
     group: int
     picture: int
+    normal: bool
 
     @property
     def name(self) -> str:
         return self.entry.name
 
-    @property
-    def normal(self) -> bool:
-        return not self.survey.codes
-
 
 @dataclass(frozen=True)
 class Dataset:
-    """`cases` are those asked for, and `everything` also those that `--where` passed over."""
+    """`cases` are those asked for, and `everything` also those that `--where` passed over.
+
+    `labels` is None where nothing is drawn.
+    """
 
     root: Path
     cases: list[Case]
     everything: list[Case]
+    labels: Labels | None
+    choices: Choices
     problems: list[Problem]
     credits: list[str]
+    patients_from: str | None
+    classes_from: str | None
 
-    def label_codes(self, names: Sequence[str] | None = None) -> dict[str, set[int]]:
-        """Each label's values in mask files, by name: the dataset's own labels, or a model's."""
-        sets = {case.survey.codes for case in self.cases}
-        codes = sorted(frozenset().union(*sets))
-        if len(codes) > MAX_LABELS:
-            raise MedquorumError(
-                f"The masks in {self.root} hold {len(codes)} values, and the limit is "
-                f"{MAX_LABELS} labels. Save them as PNG with one value for each label."
-            )
-        # Some tools save "on" as 1, and others as white or very nearly.
-        on = all(code == 1 or WHITE - 5 <= code <= WHITE for code in codes)
-        single = len(codes) <= 1 or (on and all(len(each) < 2 for each in sets))
-        if single and (names is None or len(names) == 1):
-            return {names[0] if names else ONE_LABEL: set(codes)}
-        own = {code_name(code): {code} for code in codes}
-        if names and not own.keys() <= set(names):
-            raise MedquorumError(
-                f"The masks in {self.root} have the labels {listed(own)}, but the model has "
-                f"{listed(names)}. Use a model that was trained on the same labels."
-            )
-        return {name: own.get(name, set()) for name in names or own}
+    @property
+    def left_out(self) -> list[Problem]:
+        return [problem for problem in self.problems if problem.effect == "left out"]
 
-    def duplicate_groups(self) -> list[list[str]]:
-        names = defaultdict(list)
+    def outlined_labels(self) -> Labels:
+        if self.labels is None:
+            raise MedquorumError(
+                f"{self.root} holds no scans with masks. Put NAME_mask.png beside each picture, "
+                "or use images/ beside masks/."
+            )
+        return self.labels
+
+    def label_uses(self) -> dict[str, int]:
+        """How many cases have each label."""
+        labels = self.outlined_labels()
+        uses = Counter(
+            number for case in self.cases for number in labels.among(case.survey.regions)
+        )
+        return {name: uses[number] for number, name in enumerate(labels.names, 1)}
+
+    def check_label_map(self) -> None:
+        regions = [*self.labels.numbers, ONE_LABEL] if self.labels else []
+        self.choices.label_map.check_used((region, None) for region in regions)
+
+    def for_labels(self, names: Sequence[str]) -> "Dataset":
+        """With the labels numbered as a model's are."""
+        return replace(self, labels=self.outlined_labels().as_for(names, self.root))
+
+    def load(self, case: Case) -> tuple[Scan, Mask]:
+        scan = case.entry.scan()
+        labels = painted(scan, case.entry.regions(scan), self.outlined_labels().number_of)
+        if self.choices.undrawn == "unlabelled" and scan.is_volume and not case.normal:
+            mark_undrawn(labels, scan.grid)
+        return scan, Mask(labels, scan.grid)
+
+    def duplicate_groups(self) -> list[list[Case]]:
+        """The frames of one loop are alike by nature, and do not count."""
+        groups = defaultdict(list)
         for case in self.cases:
-            names[case.picture].append(case.name)
-        return [group for group in names.values() if len(group) > 1]
+            groups[case.picture].append(case)
+        return [g for g in groups.values() if len({case.entry.source.files for case in g}) > 1]
 
 
-def load_case(case: Case, label_codes: Mapping[str, set[int]]) -> tuple[Scan, Mask]:
-    scan = case.entry.scan()
-    codes = read_codes(case.entry.masks, scan.grid, case.entry.path.name)
-    return scan, Mask(labelled(codes, label_codes), scan.grid)
-
-
-def labelled(codes: Array, label_codes: Mapping[str, set[int]]) -> Array:
-    labels = np.zeros(codes.shape, np.uint8)
-    for label, own in enumerate(label_codes.values(), 1):
-        for code in own:
-            labels[codes == code] = label
-    return labels
+def each_case(work: Callable[[Case], Result], cases: Sequence[Case]) -> Iterator[Result]:
+    return in_parallel(work, cases, large=any(case.survey.is_volume for case in cases))
 
 
 def patients_in(cases: Iterable[Case]) -> int | None:
@@ -101,66 +113,82 @@ def patients_in(cases: Iterable[Case]) -> int | None:
 
 
 def open_dataset(
-    root: Path, where: Where = (), progress: Progress = SILENT, skip: Path | None = None
+    path: Path,
+    where: Where = (),
+    choices: Choices | None = None,
+    progress: Progress = SILENT,
+    skip: Path | None = None,
 ) -> Dataset:
-    listing = catalogue(root, skip)
-    wanted = {entry.name for entry in listing.select(where)}
-    if not any(entry.masks for entry in listing.entries):
-        raise MedquorumError(
-            f"{root} holds no pictures with masks. Put NAME_mask.png beside each picture, "
-            "or use images/ beside masks/."
-        )
-    entries = [entry for entry in listing.entries if entry.masks or entry.declared_normal]
+    """Read a folder. What is wrong with its cases is in `problems`, and raises nothing."""
+    choices = choices or Choices()
+    listing = catalogue(path, choices, skip)
+    root = listing.root
+    wanted = listing.select(where)
+    outlined = any(entry.drawings for entry in listing.entries)
+    entries = [e for e in listing.entries if e.drawings or e.declared_normal or not outlined]
     surveys = survey(entries, progress)
-    problems = listing.problems + _problems(listing.entries, surveys, wanted)
     readable = [(e, found) for e in entries if isinstance(found := surveys[e.name], Survey)]
-    everything = _grouped(root, readable)
-    cases = [case for case in everything if case.name in wanted]
-    if not cases:
-        raise MedquorumError(f"{root} holds no usable case. {problems[-1].message}")
+    drawn = [own.listed for e in wanted if isinstance(own := surveys.get(e.name), Survey)]
+    labels = choose_labels(root, drawn, choices) if outlined else None
+    usable, problems = screen(wanted, surveys, labels, choices)
+    everything = _grouped(root, readable, labels)
     credits = [
-        file.read_text("utf-8-sig", errors="replace").strip()[:_MAX_CREDIT]
+        read_file(file, 4 * _MAX_CREDIT).decode("utf-8-sig", "replace").strip()[:_MAX_CREDIT]
         for file in listing.credit_files
     ]
-    return Dataset(root, cases, everything, problems, credits)
+    return Dataset(
+        root,
+        [case for case in everything if case.name in usable],
+        everything,
+        labels,
+        choices,
+        listing.problems + problems,
+        credits,
+        listing.patients_from,
+        listing.classes_from,
+    )
 
 
-def _problems(
-    entries: Sequence[Entry], surveys: Mapping[str, Survey | MedquorumError], wanted: set[str]
-) -> list[Problem]:
-    # A mask of another size may belong to another picture, and then so may the rest.
-    misfits = [s for name, s in surveys.items() if name in wanted and isinstance(s, MaskSizeError)]
-    if misfits:
-        more = f" The same holds for {counted(len(misfits) - 1, 'other case')}."
-        raise MedquorumError(f"{misfits[0]}{more if len(misfits) > 1 else ''}")
-    problems = []
-    for entry in (entry for entry in entries if entry.name in wanted):
-        if entry.name not in surveys:
-            message = f"{entry.path} has no mask. Add one (empty if it is normal), or remove it."
-            problems.append(Problem(entry.name, "missing mask", message))
-        elif isinstance(error := surveys[entry.name], MedquorumError):
-            problems.append(Problem(entry.name, "unreadable", str(error)))
-    return problems
-
-
-def _grouped(root: Path, readable: Sequence[tuple[Entry, Survey]]) -> list[Case]:
+def _grouped(
+    root: Path, readable: Sequence[tuple[Entry, Survey]], labels: Labels | None
+) -> list[Case]:
     links = defaultdict(list)
     for pair in copies_among(found for _, found in readable):
         for digest in pair:
             links[digest].append(pair)
     # Patient 7 of one folder is not patient 7 of another.
     folder = os.fsencode(root.resolve()) + b"\0"
-    keys = [
-        frozenset(
-            [found.digest, hashlib.sha256(folder + entry.facts.patient.encode()).hexdigest()[:32]]
-            if entry.facts.patient
-            else [found.digest]
-        )
-        for entry, found in readable
-    ]
+
+    def keys_of(entry: Entry, found: Survey) -> frozenset[str]:
+        patient = [folder + os.fsencode(entry.facts.patient)] if entry.facts.patient else []
+        # A study's own id is the same everywhere, and says the most where the patient is unknown.
+        named = patient or map(os.fsencode, entry.source.ties)
+        return frozenset([found.digest, *(hashlib.sha256(n).hexdigest()[:32] for n in named)])
+
+    keys = [keys_of(entry, found) for entry, found in readable]
     pictures = groups_sharing([[found.digest, *links[found.digest]] for _, found in readable])
     groups = groups_sharing([[picture, *own] for picture, own in zip(pictures, keys, strict=True)])
     return [
-        Case(entry, found, keys[n], groups[n], pictures[n])
+        Case(
+            entry,
+            found,
+            keys[n],
+            groups[n],
+            pictures[n],
+            bool(labels and not labels.among(found.regions)),
+        )
         for n, (entry, found) in enumerate(readable)
     ]
+
+
+def groups_sharing(keys: Sequence[Iterable[Hashable]]) -> list[int]:
+    """A group number for each item, such that items with a key in common are in one group."""
+    from scipy.cluster.hierarchy import DisjointSet
+
+    joined = DisjointSet(range(len(keys)))
+    first: dict[Hashable, int] = {}
+    for item, own in enumerate(keys):
+        for key in own:
+            joined.merge(item, first.setdefault(key, item))
+    numbers: dict[int, int] = {}
+    return [numbers.setdefault(joined[item], len(numbers)) for item in range(len(keys))]

@@ -1,20 +1,21 @@
 """Finding copies among many pictures without comparing every pair."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from medquorum.base.machine import in_parallel
 from medquorum.datasets.fingerprints import Fingerprint, same_picture
-from medquorum.scans.scan import Array
+from medquorum.scans.grid import Array
 
 _CANDIDATES = 4
 _MIN_VOTES = 3
 _MIN_GIST = 0.6
 # A piece of descriptor that this many pictures share is lettering or a common texture.
 _COMMON = 40
+# In a large folder, gists are compared only within leaves, which keeps the work linear.
+_LEAF, _PASSES = 1500, 5
 
 
 def find_copies(prints: Sequence[Fingerprint], known: int = 0) -> list[tuple[int, int]]:
@@ -50,11 +51,34 @@ def _by_keypoints(prints: Sequence[Fingerprint], known: int) -> Iterator[tuple[i
 def _by_gist(prints: Sequence[Fingerprint], known: int) -> Iterator[tuple[int, Array, Array]]:
     """Pictures that look alike as a whole, which survives blur and a slight move of the probe."""
     gists = np.array([p.gist for p in prints], np.float32)
-    for start in range(known, len(gists), 256):
-        for one, likeness in enumerate(gists[start : start + 256] @ gists.T, start):
-            others = np.flatnonzero(likeness >= _MIN_GIST)
-            others = others[np.argsort(-likeness[others], kind="stable")[: _CANDIDATES + 1]]
-            yield one, others, likeness[others]
+    best = np.full((len(gists), 0), 0), np.zeros((len(gists), 0), np.float32)
+    random = np.random.default_rng(0)
+    for _ in range(1 if len(gists) <= _PASSES * _LEAF else _PASSES):
+        others = np.zeros((len(gists), _CANDIDATES + 1), int)
+        likeness = np.zeros(others.shape, np.float32)
+        whole = [np.arange(len(gists))]
+        for leaf in whole if len(gists) <= _PASSES * _LEAF else _leaves(gists, whole[0], random):
+            own = gists[leaf]
+            for rows in np.array_split(leaf[leaf >= known], len(leaf) // 256 + 1):
+                scores = gists[rows] @ own.T
+                for place in range(_CANDIDATES + 1):
+                    top = np.arange(len(rows)), scores.argmax(axis=1)
+                    others[rows, place], likeness[rows, place] = leaf[top[1]], scores[top]
+                    scores[top] = 0
+        best = np.hstack([best[0], others]), np.hstack([best[1], likeness])
+    for one in range(known, len(gists)):
+        others, first = np.unique(best[0][one][best[1][one] >= _MIN_GIST], return_index=True)
+        yield one, others, best[1][one][best[1][one] >= _MIN_GIST][first]
+
+
+def _leaves(gists: Array, members: Array, random: np.random.Generator) -> Iterator[Array]:
+    """Halves along random directions, which seldom part two pictures that look alike."""
+    if len(members) <= _LEAF:
+        yield members
+        return
+    one, other = gists[random.choice(members, 2, replace=False)]
+    for half in np.array_split(members[np.argsort(gists[members] @ (one - other))], 2):
+        yield from _leaves(gists, half, random)
 
 
 def _shared(piece: Array, owners: Array, count: int) -> sparse.csr_array:
@@ -64,12 +88,3 @@ def _shared(piece: Array, owners: Array, count: int) -> sparse.csr_array:
     places = ((entries[useful] & np.uint64(0xFFFFFFFF)).astype(np.int64), bucket[useful])
     holds = sparse.csr_array((np.ones(useful.sum(), np.int32), places), shape=(count, len(sizes)))
     return holds @ holds.T
-
-
-def groups_sharing(keys: Sequence[Iterable[Hashable]]) -> list[int]:
-    """A group number for each item, such that items with a key in common are in one group."""
-    first: dict[Hashable, int] = {}
-    links = [(item, first.setdefault(key, item)) for item, own in enumerate(keys) for key in own]
-    ends = np.array(links, np.int64).reshape(-1, 2).T
-    graph = sparse.coo_array((np.ones(len(links)), tuple(ends)), shape=(len(keys), len(keys)))
-    return list(connected_components(graph, directed=False)[1].tolist())

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
-from medquorum.scans.scan import Array, Scan, resized
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized
+from medquorum.scans.scan import Scan, windowed
 
 _AREA = 224 * 224
 _KEYPOINTS = 250
@@ -14,19 +16,35 @@ _BLOCK = 24
 _MIN_MATCHES = 8
 _MIN_TEXTURED = 0.2
 _MIN_LIKENESS = 0.3
+# Patients on one scanner share its couch, its field and much anatomy.
+_MIN_VOLUME_LIKENESS = 0.7
 
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """A coarse gist and keypoints to find likely copies by, and fine detail to check them by."""
+    """A coarse gist and keypoints to find likely copies by, and fine detail to check them by.
+
+    `shape` is the detail's, after the number of slices if it is of a volume.
+    """
 
     gist: Array
     points: Array
     descriptors: Array
-    detail: Array
+    shape: Array
+    signs: Array
+
+    @property
+    def detail(self) -> Array:
+        """-1, 0 or 1 for each pixel. It is kept as bits, since a folder's are all in memory."""
+        bits = np.unpackbits(self.signs, count=2 * self.shape[-2:].prod()).view(np.int8)
+        above, below = bits.reshape(2, *self.shape[-2:])
+        return np.asarray(above - below, np.float32)
 
     @classmethod
     def of(cls, scan: Scan) -> "Fingerprint":
+        slices = scan.grid.shape[:-2]
+        if slices:
+            scan = _spread_out(scan)
         scale = (_AREA / np.prod(scan.grid.shape)) ** 0.5
         shape = tuple(int(np.clip(round(side * scale), 32, 1024)) for side in scan.grid.shape)
         grey = resized(scan.as_8bit(1)[..., 0], shape).astype(np.float32)
@@ -47,26 +65,33 @@ class Fingerprint:
             (gist / (np.linalg.norm(gist) + 1e-6)).astype(np.float16),
             np.array([keypoint.pt for keypoint in keypoints], np.float32).reshape(-1, 2),
             np.zeros((0, 32), np.uint8) if descriptors is None else descriptors,
-            (np.sign(band) * (strength > 0.2)).astype(np.int8),
+            np.array([*slices, *shape]),
+            np.packbits([band > 0, band < 0] & (strength > 0.2)),
         )
 
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()
-        signs = np.packbits([self.detail > 0, self.detail < 0])
-        for array in (self.gist, self.points, self.descriptors, np.array(self.detail.shape), signs):
+        for array in (self.gist, self.points, self.descriptors, self.shape, self.signs):
             np.save(stream, array)
         return stream.getvalue()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Fingerprint":
         stream = io.BytesIO(data)
-        gist, points, descriptors, shape, signs = (np.load(stream) for _ in range(5))
-        above, below = np.unpackbits(signs, count=2 * shape.prod()).view(np.int8).reshape(2, *shape)
-        return cls(gist, points, descriptors, above - below)
+        return cls(*(np.load(stream) for _ in range(5)))
+
+
+def _spread_out(scan: Scan) -> Scan:
+    """A volume as four slices side by side: one alone could pass for another patient's."""
+    volume = scan.grid.upright.apply(scan.pixels[..., 0])
+    slices = np.array([volume[int(len(volume) * depth)] for depth in (0.2, 0.4, 0.6, 0.8)])
+    first, second, third, fourth = windowed(slices, *np.percentile(slices, [25, 99.5]).tolist())
+    return Scan.from_array(np.block([[first, second], [third, fourth]]))
 
 
 def same_picture(one: Fingerprint, other: Fingerprint) -> bool:
-    return likeness(one, other) >= _MIN_LIKENESS
+    volume = max(len(one.shape), len(other.shape)) == 3
+    return likeness(one, other) >= (_MIN_VOLUME_LIKENESS if volume else _MIN_LIKENESS)
 
 
 def likeness(one: Fingerprint, other: Fingerprint) -> float:
@@ -74,16 +99,16 @@ def likeness(one: Fingerprint, other: Fingerprint) -> float:
 
     The median ignores text and calipers, whether only one picture has them or both do.
     """
+    moving, fixed = one.detail, other.detail
     transform = _keypoint_alignment(one, other)
     if transform is None:
-        transform = _whole_alignment(one, other)
-    rows, columns = other.detail.shape
-    moved = cv2.warpAffine(one.detail.astype(np.float32), transform, (columns, rows))
-    fixed = other.detail.astype(np.float32)
+        transform = _whole_alignment(moving, fixed)
+    rows, columns = fixed.shape
+    moved = cv2.warpAffine(moving, transform, (columns, rows))
     blocks = (rows // _BLOCK, columns // _BLOCK)
     shared = resized(np.abs(moved * fixed), blocks)
     textured = shared > 0.5
-    smaller = min(rows * columns, one.detail.size * abs(np.linalg.det(transform[:, :2])))
+    smaller = min(rows * columns, moving.size * abs(np.linalg.det(transform[:, :2])))
     if textured.sum() < 8 or textured.mean() * rows * columns < _MIN_TEXTURED * smaller:
         return 0.0
     return float(np.median(resized(moved * fixed, blocks)[textured] / shared[textured]))
@@ -105,9 +130,8 @@ def _keypoint_alignment(one: Fingerprint, other: Fingerprint) -> Array | None:
     return np.asarray(transform) if stretches.min() > 0.4 and stretches.max() < 2.5 else None
 
 
-def _whole_alignment(one: Fingerprint, other: Fingerprint) -> Array:
+def _whole_alignment(moving: Array, fixed: Array) -> Array:
     """Frame on frame, then the best shift: for neighbouring frames, whose keypoints differ."""
-    stretched = resized(one.detail.astype(np.float32), other.detail.shape)
-    (right, down), _ = cv2.phaseCorrelate(stretched, other.detail.astype(np.float32))
-    taller, wider = np.divide(other.detail.shape, one.detail.shape)
+    (right, down), _ = cv2.phaseCorrelate(resized(moving, fixed.shape), fixed)
+    taller, wider = np.divide(fixed.shape, moving.shape)
     return np.array([[wider, 0, right], [0, taller, down]])

@@ -1,90 +1,164 @@
-"""Which pictures in a folder are scans, and which are their masks."""
+"""Which files in a folder are scans, and which are their masks."""
 
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import PurePosixPath
+from functools import lru_cache
+from typing import NamedTuple
+
+from medquorum.scans.names import is_picture_name, stem_of, whole_of
 
 _MASK_WORDS = "masks?|labels?|segs?|segmentations?|annotations?|gts?|ground[ _-]?truths?"
 _MASK_FOLDER = re.compile(rf"(.*[ _-])?({_MASK_WORDS})(tr|ts|[ _-].*)?")
-_IMAGE_FOLDER = re.compile(r"(.*[ _-])?(images?|imgs?|scans?|pictures?|originals?)(tr|ts|[ _-].*)?")
+_IMAGE_WORDS = "images?|imaging|imgs?|scans?|pictures?|originals?|volumes?|dicoms?"
+_IMAGE_FOLDER = re.compile(rf"(.*[ _-])?({_IMAGE_WORDS})(tr|ts|[ _-].*)?")
 _MASK_SUFFIX = re.compile(rf"(.+?)[ _.-]({_MASK_WORDS}|tumou?r|lesion|other)([ _-]?\(?\d+\)?)?")
 _MASK_PREFIX = re.compile(rf"({_MASK_WORDS})[ _.-](.+)")
+_MASK_WORD = re.compile(rf"(^|[ _.-])({_MASK_WORDS})(?=$|[ _.\d-])")
 _CERTAINLY_MASK = re.compile(r"(^|[ _.-])mask($|[ _.\d-])")
 _NAME_PREFIX = re.compile(r"^[^\W\d_]+[ _.-]")
+_IMAGE_SUFFIX = re.compile(rf"[ _.-]({_IMAGE_WORDS}|ct|mri?|0000)$")
 
 Key = tuple[tuple[str, ...], str]
 
 
 @dataclass
 class Layout:
-    """Scans with their mask files, and the masks that fit no scan or several."""
+    """Scans with their mask files, and the masks that fit no scan or several.
 
-    masks_of: dict[PurePosixPath, list[PurePosixPath]] = field(default_factory=dict)
-    orphans: list[PurePosixPath] = field(default_factory=list)
-    ambiguous: dict[PurePosixPath, list[PurePosixPath]] = field(default_factory=dict)
+    `structures` holds what a mask may be named after, where it is not named after its scan.
+    """
+
+    masks_of: dict[str, list[str]] = field(default_factory=dict)
+    orphans: list[str] = field(default_factory=list)
+    ambiguous: dict[str, list[str]] = field(default_factory=dict)
+    structures: dict[str, str] = field(default_factory=dict)
 
 
-def match(paths: Sequence[PurePosixPath]) -> Layout:
-    """Pair scans and masks by their paths within a dataset folder."""
-    outside = [path for path in paths if not _in_mask_folder(path)]
-    names = {(_place(path), _stem(path)) for path in outside}
-    layout = Layout({path: [] for path in outside if not _named_as_mask(path, names)})
+class _File(NamedTuple):
+    name: str
+    folders: tuple[str, ...]
+    place: tuple[str, ...]
+    stem: str
 
-    exact: dict[Key, list[PurePosixPath]] = defaultdict(list)
-    unprefixed: dict[Key, list[PurePosixPath]] = defaultdict(list)
-    for scan in layout.masks_of:
-        exact[_place(scan), _stem(scan)].append(scan)
-        unprefixed[_place(scan), _NAME_PREFIX.sub("", _stem(scan))].append(scan)
+    @classmethod
+    def of(cls, name: str) -> "_File":
+        *folders, last = name.casefold().split("/")
+        return cls(name, tuple(folders), _place(folders), stem_of(last))
 
-    for mask in (path for path in paths if path not in layout.masks_of):
-        keys = [(_place(mask), stem) for stem in (_stem(mask), *_owner_stems(mask))]
-        # The second index pairs mask_0001 with bus_0001.
-        found = (index[key] for index in (exact, unprefixed) for key in keys if key in index)
-        owners = next(found, [])
-        if len(owners) == 1:
-            layout.masks_of[owners[0]].append(mask)
+
+def match(
+    names: Sequence[str], *, scans: Collection[str] = (), masks: Collection[str] = ()
+) -> Layout:
+    """Pair scans and masks by their paths. Those in `scans` and `masks` are known to be such."""
+    files = [_File.of(name) for name in names]
+    outside = [
+        file
+        for file in files
+        if file.name in scans or not (file.name in masks or _in_mask_folder(file))
+    ]
+    keys = {(file.place, file.stem) for file in outside}
+    found = [file for file in outside if file.name in scans or not _named_as_mask(file, keys)]
+    layout = Layout({file.name: [] for file in found})
+    owners_of = _Owners(found)
+    for mask in (file for file in files if file.name not in layout.masks_of):
+        owners = owners_of.by_name(mask)
+        if not owners and mask.name not in masks and (owners := owners_of.by_folder(mask)):
+            layout.structures[mask.name] = _structure(mask)
+        # One mask volume serves all the frames of a loop.
+        if len({whole_of(owner) if "#frame" in owner else owner for owner in owners}) == 1:
+            for owner in owners:
+                layout.masks_of[owner].append(mask.name)
         elif owners:
-            layout.ambiguous[mask] = owners
+            layout.ambiguous[mask.name] = owners
         else:
-            layout.orphans.append(mask)
+            layout.orphans.append(mask.name)
     return layout
 
 
-def _stem(path: PurePosixPath) -> str:
-    return path.stem.casefold()
+class _Owners:
+    def __init__(self, scans: Sequence[_File]) -> None:
+        self._indexes: list[dict[Key, list[str]]] = [defaultdict(list) for _ in range(4)]
+        self._within: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        exact, bare, unprefixed, containers = self._indexes
+        for scan in scans:
+            exact[scan.place, scan.stem].append(scan.name)
+            bare[scan.place, _IMAGE_SUFFIX.sub("", scan.stem)].append(scan.name)
+            # This one pairs mask_0001 with bus_0001.
+            unprefixed[scan.place, _NAME_PREFIX.sub("", scan.stem)].append(scan.name)
+            if not is_picture_name(scan.name):
+                for key in _containers(scan):
+                    containers[key].append(scan.name)
+            for depth in range(len(scan.folders) + 1):
+                self._within[scan.folders[:depth]].append(scan.name)
+
+    def by_name(self, mask: _File) -> list[str]:
+        keys = [(mask.place, stem) for stem in (mask.stem, *_owner_stems(mask))]
+        return next((index[key] for index in self._indexes for key in keys if key in index), [])
+
+    def by_folder(self, mask: _File) -> list[str]:
+        """A patient's folder may hold `image` and `mask`, or a folder with a mask per structure."""
+        folders = mask.folders
+        if folders and _is_mask_folder(folders[-1]) and not _place(folders[-1:]):
+            folders = folders[:-1]
+        owners = self._within.get(folders, [])
+        if not is_picture_name(mask.name):
+            return owners if folders or len(owners) == 1 else []
+        vague = not _structure(mask).strip("0123456789") or len(folders) < len(mask.folders)
+        return owners if vague and folders and len(owners) == 1 else []
 
 
-def _in_mask_folder(path: PurePosixPath) -> bool:
-    return any(_is_mask_folder(folder.casefold()) for folder in path.parts[:-1])
+def _containers(scan: _File) -> Iterator[Key]:
+    """A mask may be named after a loop's file, or after a folder above a volume."""
+    if "#frame" in scan.name:
+        yield scan.place, _File.of(whole_of(scan.name)).stem
+    elif "#" in scan.name:
+        scan = _File.of(f"{whole_of(scan.name)}/series")
+    for depth, folder in enumerate(scan.folders):
+        yield _place(scan.folders[:depth]), stem_of(folder)
+
+
+def _structure(mask: _File) -> str:
+    stem = mask.stem
+    for folder in mask.folders:
+        stem = re.sub(rf"^{re.escape(folder)}[ _.-]", "", stem)
+    return _MASK_WORD.sub("", stem).strip(" _.-")
+
+
+def _in_mask_folder(file: _File) -> bool:
+    return any(map(_is_mask_folder, file.folders))
 
 
 def _is_mask_folder(name: str) -> bool:
     # "images_with_masks" holds both.
-    return bool(_MASK_FOLDER.fullmatch(name)) and not re.search(r"[ _-](with|and)[ _-]", name)
+    return bool(_MASK_FOLDER.fullmatch(stem_of(name))) and not re.search(
+        r"[ _-](with|and)[ _-]", name
+    )
 
 
-def _place(path: PurePosixPath) -> tuple[str, ...]:
-    """The folders above a file, less the words that only tell images from masks."""
-    place = []
-    for folder in path.parts[:-1]:
-        name = folder.casefold()
-        role = _MASK_FOLDER.fullmatch(name) or _IMAGE_FOLDER.fullmatch(name)
-        rest = f"{role[1] or ''}{role[3] or ''}".strip(" _-") if role else name
-        if rest:
-            place.append(rest)
-    return tuple(place)
+@lru_cache(maxsize=4096)
+def without_role(folder: str) -> str:
+    """A folder's name less the words that only tell images from masks."""
+    name = stem_of(folder)
+    role = _MASK_FOLDER.fullmatch(name.lower()) or _IMAGE_FOLDER.fullmatch(name.lower())
+    return f"{role[1] or ''}{role[3] or ''}".strip(" _-") if role else name
 
 
-def _owner_stems(path: PurePosixPath) -> list[str]:
-    suffixed, prefixed = _MASK_SUFFIX.fullmatch(_stem(path)), _MASK_PREFIX.fullmatch(_stem(path))
+def _place(folders: Sequence[str]) -> tuple[str, ...]:
+    return tuple(filter(None, map(without_role, folders)))
+
+
+def _owner_stems(file: _File) -> list[str]:
+    suffixed, prefixed = _MASK_SUFFIX.fullmatch(file.stem), _MASK_PREFIX.fullmatch(file.stem)
     return ([suffixed[1]] if suffixed else []) + ([prefixed[2]] if prefixed else [])
 
 
-def _named_as_mask(path: PurePosixPath, names: set[Key]) -> bool:
+def _named_as_mask(file: _File, scans: set[Key]) -> bool:
     """ "x_tumor" is a mask only beside an "x": by itself it may well be a scan of a tumour."""
-    stems = _owner_stems(path)
-    if stems and _CERTAINLY_MASK.search(_stem(path)):
+    certain = _CERTAINLY_MASK if is_picture_name(file.name) else _MASK_WORD
+    if certain.search(file.stem) and (_owner_stems(file) or certain is _MASK_WORD):
         return True
-    return any((_place(path), stem) in names for stem in stems)
+    if re.fullmatch(rf"({_MASK_WORDS})\d*", file.stem):
+        return True
+    return any((file.place, stem) in scans for stem in _owner_stems(file))

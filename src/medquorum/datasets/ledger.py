@@ -1,6 +1,7 @@
 """This computer's record of the side that each case is on, and of the cases each model used."""
 
 import hashlib
+import os
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -27,7 +28,7 @@ def record_use(model: str, cases: Sequence[Case]) -> None:
     with ledger() as book:
         uses = ((model, key) for case in cases for key in (*case.keys, *_bare_id(case)))
         book.executemany("INSERT OR IGNORE INTO used VALUES (?, ?)", uses)
-        prints = ((case.survey.digest, case.survey.fingerprint.to_bytes()) for case in cases)
+        prints = ((case.survey.digest, case.survey.stored_print) for case in cases)
         book.executemany("INSERT OR IGNORE INTO prints VALUES (?, ?)", prints)
 
 
@@ -48,7 +49,7 @@ def namesakes(models: Iterable[str], cases: Sequence[Case]) -> int:
 
 def _bare_id(case: Case) -> list[str]:
     patient = case.entry.facts.patient
-    return [hashlib.sha256(patient.encode()).hexdigest()[:32]] if patient else []
+    return [hashlib.sha256(os.fsencode(patient)).hexdigest()[:32]] if patient else []
 
 
 def groups_used(models: Iterable[str], cases: Sequence[Case]) -> set[int]:

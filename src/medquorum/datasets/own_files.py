@@ -5,7 +5,8 @@ from pathlib import Path
 
 JOURNAL = ".medquorum.sqlite"
 VIEWS = (".overlay.png", ".agreement.png")
-MASK = ".mask.png"
+MASK, VOLUME_MASK = ".mask.png", ".mask.nii.gz"
+REPORT = ("report.html", "report.json", "report.csv", "report-cases.csv")
 
 
 def without_own(files: Sequence[Path]) -> list[Path]:
@@ -14,13 +15,13 @@ def without_own(files: Sequence[Path]) -> list[Path]:
 
     def is_own(file: Path) -> bool:
         name = file.name
-        if name.endswith(MASK):
-            views = (file.with_name(name.removesuffix(MASK) + view) for view in VIEWS)
+        if name.endswith((MASK, VOLUME_MASK)):
+            views = (file.with_name(name.rpartition(".mask.")[0] + view) for view in VIEWS)
             return not present.isdisjoint(views)
         if name.startswith("results") and file.suffix == ".csv":
             return file.with_name(JOURNAL).exists()
-        if name in ("report.csv", "report-cases.csv"):
-            return file.with_name("report.json") in present
+        if name in REPORT[1:]:
+            return file.with_name(REPORT[1]) in present
         return name.endswith(VIEWS)
 
     return [file for file in files if not is_own(file)]

@@ -7,8 +7,9 @@ import cv2
 import numpy as np
 
 from medquorum.base.files import write_csv
+from medquorum.scans.grid import Array
 from medquorum.scans.pictures import write_png
-from medquorum.scans.scan import Array, resized
+from medquorum.scans.resizing import resized
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,12 @@ import csv
 import io
 import re
 import zipfile
+from functools import lru_cache
 from pathlib import Path
 from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError, explain
+from medquorum.base.zips import read_file, size_of
 
 SUFFIXES = frozenset({".csv", ".tsv", ".xlsx"})
 MAX_BYTES = 200_000_000
@@ -18,7 +20,7 @@ Sheet = list[list[str]]
 def read_sheets(path: Path) -> list[Sheet]:
     """Each sheet's rows that are not empty, with cells trimmed."""
     try:
-        _refuse_above_limit(path, path.stat().st_size)
+        _refuse_above_limit(path, size_of(path))
         sheets = _workbook(path) if path.suffix.lower() == ".xlsx" else [_delimited(path)]
     except (OSError, csv.Error, zipfile.BadZipFile) as error:
         raise _unreadable(path, error) from error
@@ -28,6 +30,7 @@ def read_sheets(path: Path) -> list[Sheet]:
     return [[row for row in sheet if any(row)] for sheet in trimmed]
 
 
+@lru_cache(maxsize=4096)
 def plain(text: str) -> str:
     """A name without the case, spaces and punctuation that people vary."""
     return re.sub(r"[\W_]+", "", normalize("NFKC", text).casefold())
@@ -45,9 +48,9 @@ def _refuse_above_limit(path: Path, size: int) -> None:
 
 
 def _delimited(path: Path) -> Sheet:
-    from charset_normalizer import from_path
+    from charset_normalizer import from_bytes
 
-    text = str(from_path(path).best() or "")
+    text = str(from_bytes(read_file(path)).best() or "")
     lines = text.splitlines()[:50]
 
     def rows_split_alike(separator: str) -> tuple[int, int]:
@@ -63,10 +66,12 @@ def _delimited(path: Path) -> Sheet:
 def _workbook(path: Path) -> list[Sheet]:
     from python_calamine import CalamineError, CalamineWorkbook
 
-    with zipfile.ZipFile(path) as archive:
+    stream = io.BytesIO(read_file(path))
+    with zipfile.ZipFile(stream) as archive:
         _refuse_above_limit(path, sum(entry.file_size for entry in archive.infolist()))
+    stream.seek(0)
     try:
-        with CalamineWorkbook.from_path(path) as book:
+        with CalamineWorkbook.from_filelike(stream) as book:
             sheets = [
                 book.get_sheet_by_name(name, load_merged_cells=False).to_python()
                 for name in book.sheet_names

@@ -9,18 +9,16 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike
 from medquorum.base.text import counted
 from medquorum.datasets.dataset import Case, Dataset
+from medquorum.datasets.folders import side_of
 from medquorum.datasets.ledger import ledger
-from medquorum.datasets.sheets import plain, read_sheets
-from medquorum.datasets.tables import NameIndex, join
+from medquorum.datasets.name_index import NameIndex
+from medquorum.datasets.sheets import read_sheets
+from medquorum.datasets.tables import join
 
 SHARES = {"train": 0.75, "validation": 0.10, "test": 0.15}
 MIN_GROUPS = 5
 
-_SPELLINGS = {
-    **dict.fromkeys(["train", "training", "tr"], "train"),
-    **dict.fromkeys(["validation", "val", "valid", "dev"], "validation"),
-    **dict.fromkeys(["test", "testing", "ts", "holdout", "heldout"], "test"),
-}
+AUTOMATIC = "auto"
 
 
 @dataclass(frozen=True)
@@ -36,8 +34,9 @@ class Split:
         return cls(train, validation, test, notes)
 
 
-def training_split(dataset: Dataset, given: PathLike | None) -> Split:
+def training_split(dataset: Dataset, split_by: PathLike | None) -> Split:
     """The user's split, or else the lasting one, checked to be enough to train and score on."""
+    given = given_sides(dataset, split_by)
     groups = len({case.group for case in dataset.cases})
     if groups < MIN_GROUPS and given is None:
         raise MedquorumError(
@@ -87,27 +86,53 @@ def lasting_split(dataset: Dataset) -> Split:
     return Split.of(dataset.cases, sides, [])
 
 
-def given_split(dataset: Dataset, given: PathLike) -> Split:
-    """A split from a table of its own, or from a column of the dataset's table."""
+@dataclass(frozen=True)
+class GivenSides:
+    """Sides by the names of the cases, and in words what gave them."""
+
+    sides: dict[str, str]
+    origin: str
+
+
+def given_sides(dataset: Dataset, given: PathLike | None) -> GivenSides | None:
+    """From a table, from a column of the dataset's table, or from train/ and test/ folders."""
+    if given is None:
+        sides = {c.name: c.entry.facts.side for c in dataset.cases if c.entry.facts.side}
+        present = set(sides.values())
+        if "train" not in present or len(present) < 2:
+            return None
+        if "test" not in present:
+            sides = {name: side.replace("validation", "test") for name, side in sides.items()}
+        return GivenSides(sides, f"The split in the folders of {dataset.root}")
+    if str(given) == AUTOMATIC:
+        return None
     sides = {}
     for name, word in _side_words(dataset, given).items():
-        if plain(word) not in _SPELLINGS:
+        if not (side := side_of(word)):
             raise MedquorumError(f"{given} puts {name} in {word!r}. Use train, validation or test.")
-        sides[name] = _SPELLINGS[plain(word)]
-    cases = [case for case in dataset.cases if case.name in sides]
+        sides[name] = side
+    return GivenSides(sides, str(given))
 
+
+def parted_patients(cases: Sequence[Case], sides: Mapping[str, str]) -> list[tuple[Case, Case]]:
+    """Two cases of each patient who is on two sides."""
     first: dict[str, Case] = {}
+    parted = {}
     for case in cases:
-        patient = case.entry.facts.patient
-        if patient and sides[(other := first.setdefault(patient, case)).name] != sides[case.name]:
-            raise MedquorumError(
-                f"{given} puts one patient on two sides: {other.name} in {sides[other.name]} and "
-                f"{case.name} in {sides[case.name]}. Move one of them."
-            )
+        if (patient := case.entry.facts.patient) and case.name in sides:
+            other = first.setdefault(patient, case)
+            if sides[other.name] != sides[case.name]:
+                parted[patient] = other, case
+    return list(parted.values())
 
+
+def given_split(dataset: Dataset, given: GivenSides) -> Split:
+    """The given split, less any held-out case that is tied to an earlier side."""
+    sides = given.sides
+    cases = [case for case in dataset.cases if case.name in sides]
     notes = []
     if unlisted := len(dataset.cases) - len(cases):
-        notes.append(f"Left out {counted(unlisted, 'case')} that {given} does not list.")
+        notes.append(f"Left out {counted(unlisted, 'case')} to which the split gives no side.")
     earliest = {c.group: side for side in reversed(SHARES) for c in cases if sides[c.name] == side}
     clean = [case for case in cases if earliest[case.group] == sides[case.name]]
     if leaked := len(cases) - len(clean):
@@ -125,7 +150,7 @@ def _side_words(dataset: Dataset, given: PathLike) -> dict[str, str]:
     index = NameIndex(case.name for case in dataset.everything)
     for sheet in read_sheets(table):
         rows = join(table, sheet, index)
-        fits = Counter(c for row in rows.values() for c, v in row.items() if plain(v) in _SPELLINGS)
+        fits = Counter(c for row in rows.values() for c, v in row.items() if side_of(v))
         if len(fits) > 1 and len({count for _, count in fits.most_common(2)}) == 1:
             raise MedquorumError(f"{table} has several columns of sides. Keep one of them.")
         if fits:

@@ -4,6 +4,7 @@ import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError
@@ -12,72 +13,138 @@ from medquorum.base.home import home
 from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
 from medquorum.datasets.catalogue import Entry
-from medquorum.datasets.duplicates import find_copies
 from medquorum.datasets.fingerprints import Fingerprint
-from medquorum.scans.masks import check_background, codes_in, read_codes
+from medquorum.datasets.markings import has_colour_overlay, has_lettering
+from medquorum.scans.drawings.undrawn import skipping_axis
+from medquorum.scans.scan import Scan
 
 _SCHEMA = """
-CREATE TABLE IF NOT EXISTS scans (stamp TEXT PRIMARY KEY, digest TEXT, codes TEXT, print BLOB);
+CREATE TABLE IF NOT EXISTS scans (stamp TEXT PRIMARY KEY, facts TEXT, print BLOB);
 CREATE TABLE IF NOT EXISTS copies (pictures TEXT PRIMARY KEY, pairs TEXT);
 """
+_SAVED_TOGETHER = 500
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Survey:
-    """What a scan and its masks hold."""
+    """What a scan and its drawings hold.
+
+    `listed` names every region of the drawings, `regions` those that are not empty, and
+    `skipping` those that are drawn on only some of the slices that they cross.
+    """
 
     digest: str
-    codes: frozenset[int]
-    fingerprint: Fingerprint
+    shape: list[int]
+    spacing: list[float] | None
+    channels: int
+    modality: str | None
+    units: str | None
+    sequences: list[str]
+    doubts: list[str]
+    colour_overlay: bool
+    lettering: bool
+    listed: list[str]
+    regions: list[str]
+    skipping: list[str]
+    stored_print: bytes
+
+    @property
+    def fingerprint(self) -> Fingerprint:
+        return Fingerprint.from_bytes(self.stored_print)
+
+    @property
+    def is_volume(self) -> bool:
+        return len(self.shape) == 3
 
 
 def survey(entries: Sequence[Entry], progress: Progress) -> dict[str, Survey | MedquorumError]:
     """Each entry's survey by name, or why it has none."""
-    stamps = {entry.name: stamp([entry.path, *entry.masks]) for entry in entries}
+    stamps = {entry.name: _stamp(entry) for entry in entries}
     found: dict[str, Survey | MedquorumError] = {}
     with database(_cache(), _SCHEMA, 1) as cache:
         for name, key in stamps.items():
-            query = "SELECT digest, codes, print FROM scans WHERE stamp = ?"
-            for digest, codes, blob in cache.execute(query, [key]):
-                found[name] = Survey(
-                    digest, frozenset(json.loads(codes)), Fingerprint.from_bytes(blob)
-                )
+            for facts, blob in cache.execute(
+                "SELECT facts, print FROM scans WHERE stamp = ?", [key]
+            ):
+                found[name] = Survey(*json.loads(facts), blob)  # type: ignore[call-arg]
         new = [entry for entry in entries if entry.name not in found]
-        results = progress.over("Reading", in_parallel(_read, new), len(new))
-        found |= {entry.name: result for entry, result in zip(new, results, strict=True)}
-        rows = (
-            (stamps[entry.name], s.digest, json.dumps(sorted(s.codes)), s.fingerprint.to_bytes())
-            for entry in new
-            if isinstance(s := found[entry.name], Survey)
-        )
-        cache.executemany("INSERT OR REPLACE INTO scans VALUES (?, ?, ?, ?)", rows)
+        large = any(entry.source.is_volume for entry in new)
+        results = progress.over("Reading", in_parallel(_read, new, large=large), len(new))
+        named = zip((entry.name for entry in new), results, strict=True)
+        while batch := dict(islice(named, _SAVED_TOGETHER)):
+            found |= batch
+            rows = (_row(stamps[name], s) for name, s in batch.items() if isinstance(s, Survey))
+            cache.executemany("INSERT OR REPLACE INTO scans VALUES (?, ?, ?)", rows)
+            cache.commit()
     return found
 
 
 def copies_among(surveys: Iterable[Survey]) -> list[tuple[str, str]]:
     """Pairs of digests that show one picture."""
-    prints = {each.digest: each.fingerprint for each in surveys}
-    digests = sorted(prints)
+    unique = {each.digest: each for each in surveys}
+    digests = sorted(unique)
     key = hashlib.sha256("".join(digests).encode()).hexdigest()
     with database(_cache(), _SCHEMA, 1) as cache:
         row = cache.execute("SELECT pairs FROM copies WHERE pictures = ?", [key]).fetchone()
-        pairs = json.loads(row[0]) if row else find_copies([prints[d] for d in digests])
-        if not row:
+        if row:
+            pairs = json.loads(row[0])
+        else:
+            from medquorum.datasets.duplicates import find_copies
+
+            pairs = find_copies([unique[digest].fingerprint for digest in digests])
             cache.execute("INSERT OR REPLACE INTO copies VALUES (?, ?)", [key, json.dumps(pairs)])
     return [(digests[one], digests[other]) for one, other in pairs]
 
 
 def _cache() -> Path:
     # Change the number whenever reading or matching changes, so that old answers are not used.
-    return home() / "cache" / "surveys-1.sqlite"
+    return home() / "cache" / "surveys-2.sqlite"
+
+
+def _stamp(entry: Entry) -> str:
+    files = [*entry.source.files, *(file for drawing in entry.drawings for file in drawing.files)]
+    names = [drawing.naming() for drawing in entry.drawings]
+    return f"{stamp(files)} {entry.source.part} {entry.reading} {names}"
+
+
+def _row(key: str, found: Survey) -> tuple[str, str, bytes]:
+    *facts, blob = (getattr(found, name) for name in Survey.__slots__)
+    return key, json.dumps(facts), blob
 
 
 def _read(entry: Entry) -> Survey | MedquorumError:
     try:
-        scan = entry.scan()
-        codes = read_codes(entry.masks, scan.grid, entry.path.name)
-        if entry.masks:
-            check_background(codes, entry.masks[0])
+        return _survey(entry, entry.scan())
     except MedquorumError as error:
-        return error.with_traceback(None)
-    return Survey(scan.digest(), frozenset(codes_in(codes)), Fingerprint.of(scan))
+        # Neither may keep the pixels alive.
+        return type(error)(str(error))
+
+
+def _survey(entry: Entry, scan: Scan) -> Survey:
+    listed, regions, skipping = set(), set(), set()
+    for name, fill in entry.regions(scan):
+        listed.add(name)
+        if (region := fill()).any():
+            regions.add(name)
+            if scan.is_volume and skipping_axis(region, scan.grid) is not None:
+                skipping.add(name)
+    seen = scan.imaged()
+    shape, spacing = (
+        scan.grid.upright_sizes() if scan.is_volume else (scan.grid.shape, scan.grid.spacing)
+    )
+    return Survey(
+        digest=scan.digest(),
+        shape=list(shape),
+        spacing=list(spacing) if spacing else None,
+        channels=scan.pixels.shape[-1],
+        modality=scan.modality,
+        units=scan.units,
+        sequences=list(scan.sequences),
+        doubts=list(scan.doubts),
+        colour_overlay=not scan.is_volume and has_colour_overlay(seen),
+        lettering=not scan.is_volume and has_lettering(seen),
+        listed=sorted(listed),
+        regions=sorted(regions),
+        skipping=sorted(skipping),
+        stored_print=Fingerprint.of(seen).to_bytes(),
+    )

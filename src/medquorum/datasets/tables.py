@@ -2,15 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
-from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError
+from medquorum.datasets.name_index import NameIndex, without_padding
 from medquorum.datasets.sheets import Sheet, plain, read_sheets
-from medquorum.scans.pictures import SUFFIXES
 
 # In order of how surely they name a patient.
 _PATIENT_COLUMNS = [
@@ -33,54 +32,41 @@ _NO_VALUE = frozenset({"", "na", "nan", "null", "none", "unknown", "notavailable
 
 @dataclass
 class Facts:
-    """One scan's cells by column name, and what we understand of them."""
+    """One scan's cells by column name, and what we understand of it. `label` is its class."""
 
     cells: dict[str, str] = field(default_factory=dict)
     patient: str | None = None
     pixel_size: float | None = None
+    label: str | None = None
+    side: str | None = None
+
+    def cell(self, column: str) -> str | None:
+        return next((v for c, v in self.cells.items() if plain(c) == plain(column)), None)
 
 
-class NameIndex:
-    """Finds scans by the ways a table names them: any tail of the path, with or without suffix."""
-
-    def __init__(self, names: Iterable[str]) -> None:
-        self._scans: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        self._whole: dict[tuple[str, ...], list[str]] = defaultdict(list)
-        for name in names:
-            parts = self._parts(name)
-            self._whole[parts].append(name)
-            for start in range(len(parts)):
-                self._scans[parts[start:]].append(name)
-
-    def find(self, text: str) -> list[str]:
-        parts = self._parts(text)
-        # A table may give a longer path than ours, from the computer that it was written on.
-        whole = (self._whole.get(parts[start:]) for start in range(len(parts)))
-        return self._whole.get(parts) or self._scans.get(parts) or next(filter(None, whole), [])
-
-    @staticmethod
-    def _parts(text: str) -> tuple[str, ...]:
-        *folders, name = normalize("NFKC", text).casefold().replace("\\", "/").split("/")
-        stem, dot, suffix = name.rpartition(".")
-        stem = stem if dot + suffix in SUFFIXES else name
-        return (*folders, _without_padding(stem))
+def has_value(cell: str) -> bool:
+    return plain(cell) not in _NO_VALUE
 
 
-def _without_padding(text: str) -> str:
-    """Spreadsheets turn 007 into 7 and 7 into 7.0."""
-    number = re.fullmatch(r"0*(\d+?)([.,]0+)?", text)
-    return number[1] if number else text
+def is_patient_column(column: str) -> bool:
+    return any(pattern.fullmatch(plain(column)) for pattern in _PATIENT_COLUMNS)
 
 
-def read_facts(root: Path, tables: Iterable[Path], names: Sequence[str]) -> dict[str, Facts]:
-    """Facts by scan name. A table speaks of the scans at or below its own folder, if any are."""
-    facts = {name: Facts() for name in names}
+def read_facts(
+    root: Path, tables: Iterable[Path], tags: Mapping[str, Mapping[str, str]]
+) -> dict[str, Facts]:
+    """Facts by scan name, from the tables and then from the scans' own `tags`.
+
+    A table speaks of the scans at or below its own folder, if any are.
+    """
+    facts = {name: Facts() for name in tags}
+    patients = {name: own.get("patient id", "") for name, own in tags.items()}
     indexes: dict[PurePosixPath, NameIndex] = {}
     for table in tables:
         folder = PurePosixPath(table.parent.relative_to(root).as_posix())
         if folder not in indexes:
-            below = [name for name in names if name.startswith(f"{folder}/")]
-            indexes[folder] = NameIndex(below or names)
+            below = [name for name in tags if name.startswith(f"{folder}/")]
+            indexes[folder] = NameIndex(below or tags, patients)
         sheets = read_sheets(table)
         for sheet in sheets:
             for name, cells in join(table, sheet, indexes[folder]).items():
@@ -97,23 +83,31 @@ def read_facts(root: Path, tables: Iterable[Path], names: Sequence[str]) -> dict
                     facts[name].patient = patient.id
                 size = _pixel_size(table, name, cells, [s for s in sheets if s is not sheet])
                 facts[name].pixel_size = size or facts[name].pixel_size
+    for name, own in tags.items():
+        facts[name].cells |= {tag: v for tag, v in own.items() if not facts[name].cell(tag)}
     return facts
 
 
 def join(table: Path, sheet: Sheet, index: NameIndex) -> dict[str, dict[str, str]]:
     """The cells of each scan that the sheet names. Empty if it is about something else."""
-    hits: dict[int, set[str]] = defaultdict(set)
-    for row in sheet:
-        for column, cell in enumerate(row):
-            if cell and index.find(cell):
-                hits[column].add(cell)
-    if not hits or max(map(len, sheet)) < 2:
+    if max(map(len, sheet), default=0) < 2:
+        return {}
+    find, hits = index.find, _hits(sheet, index.find)
+    # A row may also stand for a patient, a loop or a folder, and so for all its scans.
+    holding = _hits(sheet, index.find_all)
+    if max(map(len, holding.values()), default=0) > max(map(len, hits.values()), default=1):
+        find, hits = index.find_all, holding
+    if not hits:
         return {}
     # Row numbers can match numbered scans too, so the more specific spelling wins a tie.
     key = max(hits, key=lambda column: (len(hits[column]), sum(map(len, hits[column]))))
+    # A column of classes matches class folders, but does not tell its rows apart.
+    repeats = sum(len(row) > key and row[key] in hits[key] for row in sheet) > 2 * len(hits[key])
+    if find == index.find_all and repeats and not _titled_patient(sheet, key):
+        return {}
     header, rows = _split_header(table, sheet, key, hits[key])
 
-    if _PATIENT_COLUMNS[-1].fullmatch(plain("".join(header[key : key + 1]))):
+    if find == index.find and _PATIENT_COLUMNS[-1].fullmatch(plain("".join(header[key : key + 1]))):
         # A "case" column that names the pictures says nothing of who is in them.
         header[key] = "picture"
 
@@ -122,18 +116,33 @@ def join(table: Path, sheet: Sheet, index: NameIndex) -> dict[str, dict[str, str
         if len(row) <= key or row[key] not in hits[key]:
             continue
         cells = {column: cell for column, cell in zip(header, row, strict=False) if column}
-        scans = index.find(row[key])
-        if len(scans) > 1:
+        scans = find(row[key])
+        if len(scans) > 1 and find == index.find:
             raise MedquorumError(
                 f"Table {table} names {row[key]}, which could be {scans[0]} or {scans[1]}. "
                 "Write the folder too."
             )
-        earlier = joined.setdefault(scans[0], cells)
-        if _patient(earlier) != _patient(cells):
-            raise MedquorumError(f"Table {table} gives {row[key]} two patients. Keep one row.")
-        # A scan listed once per lesion keeps what its rows agree on.
-        joined[scans[0]] = {c: v for c, v in earlier.items() if cells.get(c, "") == v}
+        for scan in scans:
+            earlier = joined.setdefault(scan, cells)
+            if _patient(earlier) != _patient(cells):
+                raise MedquorumError(f"Table {table} gives {row[key]} two patients. Keep one row.")
+            # A scan listed once per lesion keeps what its rows agree on.
+            joined[scan] = {c: v for c, v in earlier.items() if cells.get(c, "") == v}
     return joined
+
+
+def _hits(sheet: Sheet, find: Callable[[str], list[str]]) -> dict[int, set[str]]:
+    """For each column, its cells that name a scan."""
+    cells = {(column, cell) for row in sheet for column, cell in enumerate(row) if cell}
+    hits: dict[int, set[str]] = defaultdict(set)
+    for column, cell in sorted(cells):
+        if find(cell):
+            hits[column].add(cell)
+    return hits
+
+
+def _titled_patient(sheet: Sheet, key: int) -> bool:
+    return any(is_patient_column("".join(row[key : key + 1])) for row in sheet[:10])
 
 
 def _split_header(table: Path, sheet: Sheet, key: int, names: set[str]) -> tuple[list[str], Sheet]:
@@ -158,14 +167,14 @@ class _Patient(NamedTuple):
 def _patient(cells: dict[str, str]) -> _Patient | None:
     for rank, pattern in enumerate(_PATIENT_COLUMNS):
         for column, cell in cells.items():
-            if pattern.fullmatch(plain(column)) and plain(cell) not in _NO_VALUE:
-                return _Patient(rank, _without_padding(cell.casefold()))
+            if pattern.fullmatch(plain(column)) and has_value(cell):
+                return _Patient(rank, without_padding(cell.casefold()))
     return None
 
 
 def _pixel_size(table: Path, name: str, cells: dict[str, str], others: list[Sheet]) -> float | None:
     for column, cell in cells.items():
-        if not _PIXEL_SIZE_COLUMN.fullmatch(plain(column)) or plain(cell) in _NO_VALUE:
+        if not _PIXEL_SIZE_COLUMN.fullmatch(plain(column)) or not has_value(cell):
             continue
         number = re.fullmatch(
             r"(\d*[.,]?\d+(?:e-?\d+)?)\s*([^\W\d]*)", _one_of_equal(cell.casefold())

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from medquorum.scans.scan import Array
+from medquorum.scans.grid import Array
 
 
 def overlap_scores(truth: Array, predicted: Array) -> dict[str, float]:

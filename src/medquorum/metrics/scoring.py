@@ -8,13 +8,12 @@ import numpy as np
 
 from medquorum.metrics.lesions import untouched
 from medquorum.metrics.overlap import overlap_scores
-from medquorum.metrics.statistics import Estimate, mean_of, rate_of
+from medquorum.metrics.statistics import RATES, Estimate, mean_of, rate_of
 from medquorum.metrics.surface import surface_scores
-from medquorum.scans.scan import Mask
+from medquorum.scans.grid import Array
+from medquorum.scans.scan import UNLABELLED, Mask
 
 FALSE_ALARM_SHARE = 0.001
-
-RATES = ("dismissed", "false_alarms", "lesions_missed")
 
 
 @dataclass
@@ -27,26 +26,40 @@ class CaseScore:
 
 
 def score_case(truth: Mask, predicted: Mask, labels: Sequence[str], in_mm: bool) -> CaseScore:
-    """Scores averaged over the labels that either mask holds."""
-    if not truth.labels.any():
-        share = np.count_nonzero(predicted.labels) / predicted.labels.size
+    """Scores averaged over the labels that either mask holds. Unlabelled pixels do not count."""
+    reference, answer = truth.labels, predicted.labels
+    known = reference != UNLABELLED if reference.max() == UNLABELLED else None
+    if known is not None:
+        reference, answer = reference * known, answer * known
+    if not reference.any():
+        planes = answer.reshape(-1, *answer.shape[-2:])
+        share = max(map(np.count_nonzero, planes)) / planes[0].size
         return CaseScore({"false_alarms": float(share > FALSE_ALARM_SHARE)})
-    spacing = truth.grid.spacing if in_mm and truth.grid.spacing else (1.0,) * truth.labels.ndim
+    spacing = truth.grid.spacing if in_mm and truth.grid.spacing else (1.0,) * reference.ndim
+    counted = ... if known is None else known
     score = CaseScore()
     by_label = {}
     for label, name in enumerate(labels, 1):
-        true, found = truth.labels == label, predicted.labels == label
+        true, found = reference == label, answer == label
         if true.any() or found.any():
-            by_label[name] = overlap_scores(true, found) | surface_scores(true, found, spacing)
-            lesions, missed = untouched(true, by=found)
+            distances = surface_scores(true, found, spacing, known)
+            by_label[name] = overlap_scores(true[counted], found[counted]) | distances
+            lesions, missed = untouched(_drawn(true, known), by=_drawn(found, known))
             score.lesions += lesions
             score.lesions_missed += missed
     for metric in next(iter(by_label.values())):
         score.values[metric] = sum(each[metric] for each in by_label.values()) / len(by_label)
     if len(labels) > 1:
         score.values |= {f"dice {name}": each["dice"] for name, each in by_label.items()}
-    score.values["dismissed"] = float(not predicted.labels.any())
+    score.values["dismissed"] = float(not answer.any())
     return score
+
+
+def _drawn(region: Array, known: Array | None) -> Array:
+    """Without the slices that nobody drew on, so that a lesion stays in one piece."""
+    if known is None or region.ndim == 2:
+        return region
+    return region[np.ix_(*(known.any(axis=others) for others in ((1, 2), (0, 2), (0, 1))))]
 
 
 def summarise(scores: Sequence[CaseScore], groups: Sequence[int]) -> dict[str, Estimate]:

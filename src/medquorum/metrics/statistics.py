@@ -5,6 +5,8 @@ from typing import TypedDict
 
 import numpy as np
 
+RATES = ("dismissed", "false_alarms", "lesions_missed")
+
 _RESAMPLES = 2000
 _Z = 1.959964
 

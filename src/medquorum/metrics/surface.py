@@ -4,22 +4,34 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from medquorum.scans.scan import Array
+from medquorum.metrics.lesions import bounds
+from medquorum.scans.grid import Array
 
 
-def surface_scores(truth: Array, predicted: Array, spacing: tuple[float, ...]) -> dict[str, float]:
-    """Hausdorff and HD95. With either mask empty they are the scan's diagonal, so misses count."""
+def surface_scores(
+    truth: Array, predicted: Array, spacing: tuple[float, ...], known: Array | None = None
+) -> dict[str, float]:
+    """Hausdorff and HD95. With either mask empty they are the scan's diagonal, so misses count.
+
+    Where a mask meets pixels that are not `known`, it has no border.
+    """
     if not truth.any() or not predicted.any():
         diagonal = float(np.linalg.norm(np.multiply(truth.shape, spacing)))
         return {"hausdorff": diagonal, "hd95": diagonal}
-    (box,) = ndimage.find_objects((truth | predicted).view(np.uint8))
-    one, other = (_border(mask[box]) * spacing for mask in (truth, predicted))
-    both_ways = KDTree(one).query(other)[0], KDTree(other).query(one)[0]
+    box = tuple(slice(max(0, s.start - 1), s.stop + 1) for s in bounds(truth | predicted))
+    unknown = False if known is None else ~known[box]
+    one, other = (_border(mask[box], unknown) * spacing for mask in (truth, predicted))
+    both_ways = _distances(one, other), _distances(other, one)
     return {
         "hausdorff": float(max(distances.max() for distances in both_ways)),
         "hd95": float(max(np.percentile(distances, 95) for distances in both_ways)),
     }
 
 
-def _border(mask: Array) -> Array:
-    return np.argwhere(mask & ~ndimage.binary_erosion(mask))
+def _border(mask: Array, unknown: Array | bool) -> Array:
+    border = mask & ~ndimage.binary_erosion(mask | unknown)
+    return np.argwhere(border if border.any() else mask)
+
+
+def _distances(border: Array, points: Array) -> Array:
+    return np.asarray(KDTree(border, balanced_tree=False).query(points)[0])

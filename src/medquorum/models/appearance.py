@@ -3,7 +3,8 @@
 import cv2
 import numpy as np
 
-from medquorum.scans.scan import Array, resized
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized
 
 FEATURES = 27
 

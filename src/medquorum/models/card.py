@@ -4,8 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StringConstraints
 
-from medquorum.models.steps import Part, Step
-from medquorum.scans.masks import MAX_LABELS
+from medquorum.models.looks import Looks
+from medquorum.models.part import Part
+from medquorum.models.steps import Slices, Step
+from medquorum.scans.drawings.drawing import MAX_LABELS
 
 # A stranger's text reaches terminals, so it holds no control characters but line breaks and tabs.
 Name = Annotated[str, StringConstraints(max_length=200, pattern=r"^[^\x00-\x1f\x7f-\x9f]+$")]
@@ -74,6 +76,9 @@ class Card(Part):
 
     task: Name
     modality: Name | None = None
+    units: Name | None = None
+    sequences: list[Name] = Field(default_factory=list, max_length=16)
+    looks: Looks | None = None
     labels: list[Name] = Field(min_length=1, max_length=MAX_LABELS)
     steps: list[Step] = Field(min_length=1, max_length=8)
     ancestors: list[ModelId] = Field(default_factory=list)
@@ -83,7 +88,16 @@ class Card(Part):
     cost: Cost | None = None
     credits: list[Text] = Field(default_factory=list)
 
+    @property
+    def slices(self) -> Slices | None:
+        """How volumes are cut, if the model is for volumes."""
+        return next((step for step in self.steps if isinstance(step, Slices)), None)
+
 
 def printable(text: str) -> str:
     """Text as a card can hold it."""
     return "".join(each for each in text if each.isprintable() or each in "\n\t")[:4000].strip()
+
+
+def as_name(text: str) -> str:
+    return " ".join(printable(text).split())[:200]

@@ -10,8 +10,9 @@ from medquorum.base.files import PathLike
 from medquorum.models import archive, keys
 from medquorum.models.archive import Archive
 from medquorum.models.card import Card
+from medquorum.models.opinion import Opinion
 from medquorum.models.runtime import Graph
-from medquorum.models.steps import Opinion
+from medquorum.models.suitability import check_suits
 from medquorum.models.vetting import vet
 from medquorum.scans.scan import Scan
 
@@ -47,14 +48,15 @@ class Model:
         return {self.id, *self.card.ancestors}
 
     def opinion(self, scan: Scan) -> Opinion:
+        check_suits(self.card, scan, self.name)
         opinion = Opinion(scan)
         labels = len(self.card.labels)
         try:
             for step in self.card.steps:
                 step.apply(opinion, self._graphs)
-            views, presence = opinion.views, opinion.presence
-            fits = views.ndim == 4 and views.shape[:2] == (2, labels) and views.dtype == "float32"
-            if not fits or not views.size or (presence is not None and presence.shape != (labels,)):
+            outline, presence = opinion.outline, opinion.presence
+            fits = outline.ndim == len(scan.grid.shape) + 1 and len(outline) == labels
+            if not fits or (presence is not None and presence.shape != (labels,)):
                 raise MedquorumError("its output does not fit its labels")
         except MedquorumError as error:
             raise MedquorumError(f"Model {self.name} failed: {error}.") from error

@@ -7,7 +7,7 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
-from medquorum.scans.scan import Array
+from medquorum.scans.grid import Array
 
 onnxruntime.disable_telemetry_events()
 

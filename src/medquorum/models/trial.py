@@ -8,8 +8,11 @@ import numpy as np
 
 from medquorum.base.errors import explain
 from medquorum.models import archive, vetting
+from medquorum.models.card import Card
 from medquorum.models.graph_rules import GraphError, check_graph
 from medquorum.models.model import Model
+from medquorum.scans.grid import Grid
+from medquorum.scans.intensities import modality_code
 from medquorum.scans.scan import Scan
 
 
@@ -22,13 +25,26 @@ def main() -> None:
         for name, part in contents.parts.items():
             if name != archive.CARD:
                 check_graph(part)
-        noise = np.random.default_rng(0).integers(256, size=(256, 256, 3), dtype=np.uint8)
-        Model(contents, source, threads=1).opinion(Scan.from_array(noise))
+        model = Model(contents, source, threads=1)
+        model.opinion(_noise_for(model.card))
     except Exception as error:
         reason = explain(error)[:300]
         reason = reason if isinstance(error, GraphError) else f"its trial run failed ({reason})"
         sys.stdout.buffer.write(reason.encode("unicode_escape"))
         sys.exit(vetting.REFUSED)
+
+
+def _noise_for(card: Card) -> Scan:
+    random = np.random.default_rng(0)
+    if card.slices is None:
+        return Scan.from_array(random.integers(256, size=(256, 256, 3), dtype=np.uint8))
+    voxels = random.integers(-1000, 1000, (24, 24, 24, card.slices.sequences), dtype=np.int16)
+    return Scan(
+        voxels,
+        Grid(voxels.shape[:3], (card.slices.spacing,) * 3),
+        units=card.units,
+        modality=modality_code(card.modality),
+    )
 
 
 if __name__ == "__main__":

@@ -5,9 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from medquorum.models.steps import Opinion
+from medquorum.models.opinion import Opinion
 from medquorum.panels.fusion import average, weight_of
-from medquorum.scans.scan import Array, resized
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized
 
 REVIEW_BELOW = 0.8
 
@@ -19,10 +20,12 @@ _TEMPERATURE = 4
 
 
 def vote_shares(opinions: Sequence[Opinion]) -> Array:
-    """Labels × rows × columns: the share of the vote that each pixel gets."""
+    """For each label, the share of the vote that each pixel gets."""
     weights = [weight_of(opinion) for opinion in opinions]
-    planes = zip(*(opinion.views.mean(axis=0) for opinion in opinions), strict=True)
-    return np.array([average(own, weights, _SHAPE) for own in planes])
+    planes = zip(*(opinion.votes for opinion in opinions), strict=True)
+    # Small lesions need the resolution that their model gave them.
+    shape = next((opinion.votes.shape[1:] for opinion in opinions if opinion.tiled), _SHAPE)
+    return np.array([average(own, weights, shape) for own in planes])
 
 
 def on_outlines(shares: Iterable[Array]) -> float:

@@ -1,14 +1,15 @@
 """A panel on disk is a folder of model files, and nothing else is needed to change it."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem, RefusedModelError
 from medquorum.base.files import PathLike, as_paths, natural_order, unused, write_bytes
 from medquorum.base.text import listed
+from medquorum.datasets.label_map import GivenMap, LabelMap
 from medquorum.models import archive
-from medquorum.models.card import Card
 from medquorum.models.model import ModelInfo, admit, describe, read_card
+from medquorum.panels.alignment import align, store_maps
 
 _REMOVED = "removed"
 
@@ -26,18 +27,6 @@ def member_files(models: PathLike | Iterable[PathLike]) -> list[Path]:
     return files
 
 
-def check_together(members: Sequence[tuple[Path, Card]]) -> None:
-    """Refuse members whose votes would not be about the same thing."""
-    for trait in ("task", "labels", "modality"):
-        stated = [(path, value) for path, card in members if (value := getattr(card, trait))]
-        for path, value in stated[1:]:
-            if value != stated[0][1]:
-                raise MedquorumError(
-                    f"{path} cannot vote with {stated[0][0]}: they differ in {trait}, "
-                    f"{value!r} against {stated[0][1]!r}. Leave one out."
-                )
-
-
 def panel_list(panel: PathLike) -> tuple[list[ModelInfo], list[Problem]]:
     """The members of a panel folder, and its files that cannot be read as models."""
     members, problems = [], []
@@ -49,23 +38,26 @@ def panel_list(panel: PathLike) -> tuple[list[ModelInfo], list[Problem]]:
     return members, problems
 
 
-def panel_add(panel: PathLike, models: PathLike | Iterable[PathLike]) -> list[Path]:
-    """Check the models and copy them into a panel folder: all of them, or none."""
+def panel_add(
+    panel: PathLike, models: PathLike | Iterable[PathLike], *, label_map: GivenMap = None
+) -> list[Path]:
+    """Check the models and copy them into a panel folder: all of them, or none.
+
+    The folder keeps `label_map` for the members that it names.
+    """
     folder = Path(panel)
-    members = panel_list(folder)[0] if folder.exists() else []
-    cards = [(member.path, member.card) for member in members]
-    present = {member.id for member in members}
+    members = {each.id: each for each in (panel_list(folder)[0] if folder.exists() else [])}
     new: dict[Path, bytes] = {}
     for source in member_files(models):
         data = archive.read_file(source)
         contents = admit(data, source)
-        if contents.id not in present:
-            present.add(contents.id)
-            cards.append((source, read_card(contents, source)))
+        if contents.id not in members:
+            card = read_card(contents, source)
+            members[contents.id] = ModelInfo(source, contents.id, contents.signer, None, card)
             target = folder / f"{source.stem}{archive.SUFFIX}"
             taken = target.exists() or target in new
             new[_with_id(target, contents.id) if taken else target] = data
-    check_together(cards)
+    store_maps(folder, align(list(members.values()), LabelMap.of(label_map)).renames)
     for target, data in new.items():
         write_bytes(target, data)
     return list(new)

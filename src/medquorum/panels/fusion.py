@@ -1,14 +1,17 @@
 """Ways to turn the members' opinions into one mask, on the scan's own grid."""
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
 
 from medquorum.base.errors import MedquorumError
+from medquorum.base.machine import in_parallel
 from medquorum.base.text import listed
-from medquorum.models.steps import Opinion
-from medquorum.scans.scan import Array, resized
+from medquorum.models.opinion import Opinion
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized, slice_of
 
 Fusion = Callable[[Sequence[Opinion], tuple[int, ...]], Array]
 
@@ -82,6 +85,24 @@ def find_fusion(name: str) -> Fusion:
     if name not in FUSIONS:
         raise MedquorumError(f"There is no fusion {name!r}. Choose from: {listed(FUSIONS)}.")
     return FUSIONS[name]
+
+
+def fused(fusion: Fusion, opinions: Sequence[Opinion]) -> Array:
+    """The labels on the scan's grid. A volume goes slice by slice, to keep memory small."""
+    grid = opinions[0].scan.grid
+    if len(grid.shape) == 2:
+        return fusion(opinions, grid.shape)
+    labels = np.zeros(grid.shape, np.uint8)
+    upright = grid.upright.apply(labels)
+
+    def fuse(index: int) -> None:
+        planes = [slice_of(o.outline.swapaxes(0, 1), index, len(upright)) for o in opinions]
+        if any(plane.max() > 0.5 for plane in planes):
+            sliced = [replace(o, outline=plane) for o, plane in zip(opinions, planes, strict=True)]
+            upright[index] = fusion(sliced, upright.shape[1:])
+
+    list(in_parallel(fuse, range(len(upright))))
+    return labels
 
 
 def _likeliest(plane: Array) -> Array:

@@ -3,59 +3,98 @@
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
+from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike
 from medquorum.base.machine import cores, in_parallel
+from medquorum.datasets.label_map import GivenMap, LabelMap
 from medquorum.metrics.lesions import measure
+from medquorum.models.looks import unlike
 from medquorum.models.model import Model, load_model
-from medquorum.models.steps import Opinion
+from medquorum.models.opinion import Opinion
 from medquorum.panels import agreement
-from medquorum.panels.folder import check_together, member_files
-from medquorum.panels.fusion import DEFAULT, find_fusion, presence
+from medquorum.panels.alignment import align
+from medquorum.panels.folder import member_files
+from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence
+from medquorum.scans.finding import read
+from medquorum.scans.grid import Array
 from medquorum.scans.overlay import outlined
-from medquorum.scans.pictures import read
-from medquorum.scans.scan import Array, Mask, Scan
+from medquorum.scans.scan import Mask, Scan
+from medquorum.scans.views import View
 
 
 @dataclass(frozen=True, eq=False)
 class Result:
-    """A panel's answer for one scan. `probability` is that of there being anything to outline."""
+    """A panel's answer for one scan. `probability` is that of there being anything to outline.
+
+    `unlike` says how the scan differs from every member's training images, if it plainly does.
+    """
 
     scan: Scan
     mask: Mask
     labels: Sequence[str]
     probability: float
     opinions: Sequence[Opinion]
+    unlike: str | None = None
 
     @cached_property
     def agreement(self) -> float:
         """From 0 to 1: on the outline where there is one, and else on there being nothing."""
         found = [self.labels.index(name) for name in self.labels_found()]
+        if not found and all(opinion.tiled for opinion in self.opinions):
+            # The highest of so many probabilities is never as near to 0 as a gate's.
+            return 1 - self.probability
         if not found:
             return agreement.on_normal(self.probability)
         # Under another fusion, an outline can be drawn against the members that know normal scans.
         return agreement.on_outlines(self._shares[found]) if self.probability >= 0.5 else 0.0
 
     @property
+    def doubts(self) -> list[str]:
+        """Why someone should look at this result."""
+        found = [f"It is unlike the training images: {self.unlike}."] if self.unlike else []
+        if self.agreement < agreement.REVIEW_BELOW:
+            found.append(
+                "The outline is in doubt: agreement is low."
+                if self.labels_found()
+                else "Nothing was outlined, but there may be a lesion."
+            )
+        return [*found, *self.scan.doubts]
+
+    @property
     def status(self) -> str:
-        return "review" if self.agreement < agreement.REVIEW_BELOW else "ok"
+        return "review" if self.doubts else "ok"
 
     @cached_property
     def measurements(self) -> dict[str, float | None]:
         return measure(self.mask)
 
     def labels_found(self) -> list[str]:
-        return [name for n, name in enumerate(self.labels, 1) if (self.mask.labels == n).any()]
+        return list(self._found)
 
     def agreement_map(self) -> Array:
-        return agreement.agreement_map(self._shares, self.mask.grid.shape)
+        """On the scan's grid."""
+        grid = self.opinions[0].scan.grid
+        if self.scan.is_volume:
+            shape = tuple(grid.upright_sizes()[0])
+            return grid.upright.undo(agreement.agreement_map(self._shares, shape))
+        return self.scan.framed(agreement.agreement_map(self._shares, grid.shape), 255)
 
     def overlay(self) -> Array:
-        return outlined(self.scan.as_8bit(3), self.mask.labels)
+        """The outline on the picture, or on three planes through the volume."""
+        return outlined(self.view.picture, self.view.cut(self.mask.labels))
+
+    @cached_property
+    def view(self) -> View:
+        return View(self.scan, self.mask.labels)
+
+    @cached_property
+    def _found(self) -> list[str]:
+        return [name for n, name in enumerate(self.labels, 1) if (self.mask.labels == n).any()]
 
     @cached_property
     def _shares(self) -> Array:
@@ -63,49 +102,79 @@ class Result:
 
 
 class Panel:
-    def __init__(self, members: Iterable[Model], fusion: str = DEFAULT) -> None:
+    def __init__(
+        self, members: Iterable[Model], fusion: str = DEFAULT, label_map: LabelMap | None = None
+    ) -> None:
         # A second copy of a file is not a second opinion.
         unique: dict[str, Model] = {}
         for member in members:
             unique.setdefault(member.id, member)
         self.members = list(unique.values())
-        check_together([(member.path, member.card) for member in self.members])
-        self.labels = self.members[0].card.labels
+        self.label_map = label_map or LabelMap()
+        self._alignment = align(self.members, self.label_map)
+        self.labels = self._alignment.labels
         self.fusion = fusion
         self._fuse = find_fusion(fusion)
 
     @cached_property
     def id(self) -> str:
         """Changes whenever the panel's answers could."""
-        parts = [self.fusion, *sorted(member.id for member in self.members)]
-        return hashlib.sha256(" ".join(parts).encode()).hexdigest()
+        renames = self._alignment.renames
+        parts = [self.fusion, *sorted(f"{each}{renames[each] or ''}" for each in renames)]
+        order = [] if all(m.card.labels == self.labels for m in self.members) else self.labels
+        return hashlib.sha256(" ".join(parts + order).encode()).hexdigest()
 
-    def predict(self, scan: Scan | Array | PathLike) -> Result:
-        """Outline a scan, a grey or RGB array, or a picture file."""
+    @property
+    def sequences(self) -> list[str] | None:
+        """The sequences that make up a scan, by name where known. None if each file is a scan."""
+        card = self.members[0].card
+        several = card.slices and card.slices.sequences > 1
+        return card.sequences if several or card.sequences else None
+
+    def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result:
+        """Outline a scan, a grey or RGB array, or a file.
+
+        A picture that is plainly unlike the training images is refused, unless it is `force`d.
+        """
         if not isinstance(scan, Scan):
             scan = (
                 read(scan)
                 if isinstance(scan, str | os.PathLike)
                 else Scan.from_array(np.asarray(scan))
             )
-        return self.vote([member.opinion(scan) for member in self.members])
+        seen = scan.imaged()
+        members = zip(self.members, self._alignment.groups, strict=True)
+        opinions = [member.opinion(seen).regrouped(groups) for member, groups in members]
+        how = unlike(seen, [member.card.looks for member in self.members])
+        if how and not force:
+            raise MedquorumError(
+                f"{scan.source or 'The picture'} is unlike the training images: {how}. "
+                "If it is the right kind of picture, use --crop or --force."
+            )
+        return replace(self.vote(scan, opinions), unlike=how)
 
-    def vote(self, opinions: Sequence[Opinion]) -> Result:
+    def vote(self, scan: Scan, opinions: Sequence[Opinion]) -> Result:
         """Fuse the opinions of some or all of the members on one scan."""
-        scan = opinions[0].scan
-        mask = Mask(self._fuse(opinions, scan.grid.shape), scan.grid)
+        mask = Mask(scan.framed(fused(self._fuse, opinions)), scan.grid)
         there = presence(opinions)
         if there is None:
-            there = np.mean([opinion.outline.max(axis=(1, 2)) for opinion in opinions], axis=0)
+            there = np.mean([[label.max() for label in o.outline] for o in opinions], axis=0)
         return Result(scan, mask, self.labels, float(there.max()), opinions)
 
 
 Models = Panel | PathLike | Iterable[PathLike]
 
 
-def load(models: Models, fusion: str | None = None, *, threads: int | None = None) -> Panel:
+def load(
+    models: Models,
+    fusion: str | None = None,
+    *,
+    threads: int | None = None,
+    label_map: GivenMap = None,
+) -> Panel:
     """Check and load model files and panel folders. `threads` is for each call to `predict`."""
+    renames = LabelMap.of(label_map) if label_map else None
     if isinstance(models, Panel):
-        return Panel(models.members, fusion or models.fusion)
+        return Panel(models.members, fusion or models.fusion, renames or models.label_map)
     members = in_parallel(lambda file: load_model(file, threads or cores()), member_files(models))
-    return Panel(members, fusion or DEFAULT)
+    return Panel(members, fusion or DEFAULT, renames)

@@ -5,18 +5,19 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from medquorum.base.errors import MedquorumError, Problem
-from medquorum.base.files import write_bytes, write_csv, write_json
+from medquorum.base.errors import Problem
+from medquorum.base.files import write_csv, write_json
 from medquorum.base.text import counted, listed
+from medquorum.datasets.own_files import REPORT
 from medquorum.metrics.statistics import Estimate
 from medquorum.models.model import Model
 from medquorum.reports import wording
+from medquorum.reports.page import thumbnail, write_page
+from medquorum.scans.overlay import COLOURS, TRUTH_COLOUR
 from medquorum.scans.scan import Mask, Scan
+from medquorum.scans.views import View
 
 Scores = dict[str, Estimate]
-
-_FILES = ("report.html", "report.json", "report.csv", "report-cases.csv")
-_SIGN = b'<meta name="generator" content="medquorum">'
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,7 @@ class Evaluation:
     patients: int | None
     left_out_as_used: int
     patient_ids_seen_elsewhere: int
+    unlike_training: int
     overlap: str
     distance_unit: str
     scores: Scores
@@ -63,6 +65,10 @@ class Evaluation:
                 f"A member used the patient ids of {counted(count, 'case')} in another folder. "
                 "If they are the same people, put both in one folder to have them left out."
             )
+        if count := self.unlike_training:
+            found.append(
+                f"Cases scored that predict would refuse as unlike the training images: {count:,}."
+            )
         if not self.patients:
             found.append(wording.SPLIT_BY_PICTURE)
         return found
@@ -76,20 +82,21 @@ class Evaluation:
 
 @dataclass(frozen=True)
 class Example:
+    """A case's row, and pictures of the answer and then of each member's against the reference."""
+
     row: Mapping[str, Any]
-    scan: Scan
-    truth: Mask
-    predicted: Mask
-    members: list[Mask]
+    pictures: list[str]
+    wide: bool
 
-
-def check_replaceable(folder: Path) -> None:
-    """A report may replace an earlier report, but no file of the user's."""
-    page = folder / _FILES[0]
-    if not (page.exists() and _SIGN in page.read_bytes()[:1000]):
-        for name in _FILES:
-            if (folder / name).exists():
-                raise MedquorumError(f"{folder / name} is not ours. Choose another output folder.")
+    @classmethod
+    def of(cls, row: Mapping[str, Any], scan: Scan, truth: Mask, answers: list[Mask]) -> "Example":
+        view = View(scan, truth.labels if truth.labels.any() else answers[0].labels)
+        reference = (view.cut(truth.labels), TRUTH_COLOUR)
+        pictures = [
+            thumbnail(view.picture, [reference, (view.cut(answer.labels), COLOURS[0])], 360)
+            for answer in answers[:12]
+        ]
+        return cls(row, pictures, scan.is_volume)
 
 
 def write_report(
@@ -98,8 +105,8 @@ def write_report(
     examples: Mapping[str, Sequence[Example]],
     models: Sequence[Model],
 ) -> None:
-    page, document, summary, cases = (folder / name for name in _FILES)
-    write_bytes(page, _page(evaluation, examples, models).encode(errors="backslashreplace"))
+    page, document, summary, cases = (folder / name for name in REPORT)
+    _write_page(page, evaluation, examples, models)
     write_json(document, asdict(evaluation))
     estimates = (
         {"model": name, "metric": metric, **scores[metric]}
@@ -110,28 +117,24 @@ def write_report(
     write_csv(cases, list({key: None for row in evaluation.rows for key in row}), evaluation.rows)
 
 
-def _page(
-    evaluation: Evaluation, examples: Mapping[str, Sequence[Example]], models: Sequence[Model]
-) -> str:
-    import jinja2
-
+def _write_page(
+    page: Path,
+    evaluation: Evaluation,
+    examples: Mapping[str, Sequence[Example]],
+    models: Sequence[Model],
+) -> None:
     from medquorum.reports import figures
 
     curves = {m.name: m.card.run.curves for m in models if m.card.run and m.card.run.curves}
     members = evaluation.members
     growth = [member.name for member in members], [member.panel_so_far for member in members]
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("medquorum.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    return environment.get_template("evaluation.html").render(
+    write_page(
+        page,
+        "evaluation.html",
         evaluation=evaluation,
         examples=examples,
         models=models,
         wording=wording,
-        picture=figures.case_picture,
         growth=figures.growth_chart(*growth) if len(members) > 1 else None,
         curves=figures.curves_chart(curves) if curves else None,
     )

@@ -1,6 +1,5 @@
-"""Charts and pictures as data URIs, so that a report is one offline file."""
+"""Charts as data URIs, so that a report is one offline file."""
 
-import base64
 import io
 from collections.abc import Mapping, Sequence
 
@@ -10,18 +9,10 @@ from matplotlib.ticker import PercentFormatter
 
 from medquorum.metrics.statistics import Estimate
 from medquorum.models.card import CurvePoint
-from medquorum.scans.overlay import COLOURS, TRUTH_COLOUR, outlined
-from medquorum.scans.pictures import encoded
-from medquorum.scans.scan import Mask, Scan, resized_labels, shrunk
+from medquorum.reports.page import data_uri
+from medquorum.scans.overlay import COLOURS
 
 _INK = "#0b6aa2"
-
-
-def case_picture(scan: Scan, truth: Mask, predicted: Mask) -> str:
-    picture = shrunk(scan.as_8bit(3), 360)
-    for mask, colour in ((truth, TRUTH_COLOUR), (predicted, COLOURS[0])):
-        picture = outlined(picture, resized_labels(mask.labels, picture.shape[:2]), colour)
-    return _uri("image/jpeg", encoded(picture, ".jpg"))
 
 
 def growth_chart(names: Sequence[str], scores: Sequence[Mapping[str, Estimate]]) -> str:
@@ -71,8 +62,4 @@ def _figure(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
 def _svg(figure: Figure) -> str:
     stream = io.BytesIO()
     figure.savefig(stream, format="svg", metadata={"Date": None})
-    return _uri("image/svg+xml", stream.getvalue())
-
-
-def _uri(kind: str, data: bytes) -> str:
-    return f"data:{kind};base64,{base64.b64encode(data).decode()}"
+    return data_uri("image/svg+xml", stream.getvalue())

@@ -1,14 +1,16 @@
 """How scores are named and written, in the report and in the terminal alike."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from medquorum.metrics.scoring import RATES
+from medquorum.base.errors import Problem
+from medquorum.metrics.statistics import RATES
 
 HEADLINE = ("dice", "iou", "hd95", "lesions_missed", "false_alarms")
 SPLIT_BY_PICTURE = (
     "Split by picture: one patient's pictures may be on both sides. To prevent that, add a table "
-    "with the columns image and patient."
+    "with the columns image and patient, or use --patient-from."
 )
 
 _TITLES = {
@@ -28,6 +30,21 @@ _TITLES = {
     "dismissed": "Lesion cases called normal",
     "false_alarms": "False alarms",
 }
+
+
+def in_brief(problems: Iterable[Problem], most: int = 4) -> list[str]:
+    """The first few messages of each kind."""
+    kinds = defaultdict(list)
+    for problem in problems:
+        kinds[problem.kind].append(problem.message)
+    lines = []
+    for kind, messages in kinds.items():
+        lines += messages[:most]
+        if len(messages) > most:
+            lines.append(
+                f"{len(messages) - most:,} more of the kind '{kind}' are listed by --json."
+            )
+    return lines
 
 
 def title(metric: str, unit: str) -> str:

@@ -9,58 +9,51 @@ import cv2
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from medquorum.base.errors import MedquorumError, explain
-from medquorum.base.files import PathLike, write_bytes
-from medquorum.scans.scan import Array, Scan
-
-SUFFIXES = frozenset({".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"})
-MAX_PIXELS = 64_000_000
+from medquorum.base.errors import MedquorumError
+from medquorum.base.files import write_bytes
+from medquorum.base.zips import open_file, unreadable
+from medquorum.scans.grid import MAX_PIXELS, Array, check_size
+from medquorum.scans.names import FORMATS, is_picture
+from medquorum.scans.scan import Scan
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
 
-# MAX_PIXELS is stricter, and refuses with a message of its own.
+# Our own limit is stricter, and refuses with a message of its own.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-
-
-def is_picture(path: Path) -> bool:
-    return path.suffix.lower() in SUFFIXES
 
 
 @contextmanager
 def opened(path: Path) -> Iterator[Image.Image]:
     """The decoded picture, turned upright as a viewer shows it."""
-    try:
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise Image.DecompressionBombError
-            if image.format == "TIFF" and getattr(image, "is_animated", False):
-                raise MedquorumError(f"{path} holds several pages. Save each as its own picture.")
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            yield image
-    except Image.DecompressionBombError as error:
-        raise MedquorumError(
-            f"{path} has over {MAX_PIXELS // 10**6} million pixels. Shrink or crop it."
-        ) from error
-    except UnidentifiedImageError as error:
-        raise MedquorumError(
-            f"{path} is not a PNG, JPEG, TIFF or BMP picture. Export it again."
-        ) from error
-    except (OSError, SyntaxError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or explain(error)
-        raise MedquorumError(
-            f"{path} cannot be read ({cause}). Copy or export it again."
-        ) from error
+    with open_file(path) as stream:
+        try:
+            with Image.open(stream, formats=_FORMATS) as image:
+                check_size(path, image.width * image.height)
+                if image.format == "TIFF" and getattr(image, "is_animated", False):
+                    raise MedquorumError(
+                        f"{path} holds several pages. Save each as its own picture."
+                    )
+                image.load()
+                ImageOps.exif_transpose(image, in_place=True)
+                yield image
+        except Image.DecompressionBombError:
+            check_size(path, MAX_PIXELS + 1)
+        except UnidentifiedImageError as error:
+            kind = (
+                "a PNG, JPEG, TIFF or BMP picture" if is_picture(path) else f"a scan in {FORMATS}"
+            )
+            raise MedquorumError(f"{path} is not {kind}. Export it again.") from error
+        except (SyntaxError, ValueError, TypeError) as error:
+            raise unreadable(path, error) from error
 
 
-def read(path: PathLike, pixel_size: float | None = None) -> Scan:
-    """Read a picture. `pixel_size` is in millimetres."""
-    with opened(Path(path)) as image:
+def read_picture(path: Path) -> Scan:
+    with opened(path) as image:
         if image.mode in ("1", "LA"):
             image = image.convert("L")
         elif image.mode == "P" or (len(image.getbands()) > 1 and image.mode != "RGB"):
             image = image.convert("RGBA").convert("RGB")
-        return Scan.from_array(np.asarray(image), pixel_size, Path(path))
+        return Scan.from_array(np.asarray(image), source=path)
 
 
 def encoded(pixels: Array, suffix: str = ".png") -> bytes:

@@ -1,37 +1,37 @@
 """Pixels and labels that travel with their geometry."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
 
 from medquorum.base.errors import MedquorumError
+from medquorum.scans.grid import Array, Grid
 
-Array = NDArray[Any]
+Region = tuple[slice, slice]
 
-
-@dataclass(frozen=True)
-class Grid:
-    """Rows and columns, and the millimetres between them where known."""
-
-    shape: tuple[int, ...]
-    spacing: tuple[float, ...] | None = None
-
-    def __str__(self) -> str:
-        return "×".join(str(side) for side in reversed(self.shape))
+# In a reference mask: nobody looked here, so it is neither a label nor background.
+UNLABELLED = 255
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A picture as rows × columns × channels, with one channel for grey and three for RGB."""
+    """A picture as rows × columns × channels, or a volume as slices × rows × columns × channels.
+
+    A picture has one channel for grey and three for RGB; a volume one for each sequence.
+    `region` is the part of a picture that models may see, and `doubts` what is amiss with the scan.
+    """
 
     pixels: Array
     grid: Grid
     source: Path | None = None
+    modality: str | None = None
+    units: str | None = None
+    sequences: tuple[str, ...] = ()
+    region: Region | None = None
+    doubts: tuple[str, ...] = ()
 
     @classmethod
     def from_array(
@@ -53,14 +53,36 @@ class Scan:
         spacing = (pixel_size, pixel_size) if pixel_size else None
         return cls(np.ascontiguousarray(pixels), Grid(pixels.shape[:2], spacing), source)
 
+    @property
+    def is_volume(self) -> bool:
+        return len(self.grid.shape) == 3
+
+    def imaged(self) -> "Scan":
+        """The scan within its region."""
+        if self.region is None:
+            return self
+        part = Scan.from_array(self.pixels[self.region])
+        grid = Grid(part.grid.shape, self.grid.spacing)
+        return replace(self, pixels=part.pixels, grid=grid, region=None)
+
+    def framed(self, plane: Array, outside: int = 0) -> Array:
+        """A plane that covers the region, put back on the whole frame."""
+        if self.region is None:
+            return plane
+        whole = np.full(self.grid.shape, outside, plane.dtype)
+        whole[self.region] = plane
+        return whole
+
     def digest(self) -> str:
-        """Names the pixels, whatever file holds them."""
-        hashed = hashlib.sha256(str(self.pixels.shape).encode())
-        hashed.update(self.pixels.data)
+        """Names the pixels, whatever file holds them and whichever way up a volume is stored."""
+        pixels = self.grid.upright.apply(self.pixels) if self.is_volume else self.pixels
+        hashed = hashlib.sha256(str(pixels.shape).encode())
+        for plane in pixels if self.is_volume else [pixels]:
+            hashed.update(np.ascontiguousarray(plane, np.float32 if self.is_volume else None).data)
         return hashed.hexdigest()[:32]
 
     def as_8bit(self, channels: int) -> Array:
-        """Grey or RGB bytes. Deeper pixels are stretched over their own range, never clipped."""
+        """A picture's grey or RGB bytes. Deeper ones are stretched over their range."""
         pixels = self.pixels
         if pixels.dtype != np.uint8:
             deep = pixels.astype(np.float32)
@@ -84,21 +106,7 @@ def check_pixel_size(millimetres: float | None) -> None:
         raise MedquorumError(f"A pixel size must be above 0 mm, not {millimetres}.")
 
 
-def resized(plane: Array, shape: tuple[int, ...]) -> Array:
-    """Resample rows and columns, averaging where they shrink and interpolating where they grow."""
-    shrinks = shape[0] * shape[1] < plane.shape[0] * plane.shape[1]
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-    result: Array = cv2.resize(plane, shape[::-1], interpolation=method)
-    return result.reshape(*shape, *plane.shape[2:])
-
-
-def resized_labels(labels: Array, shape: tuple[int, ...]) -> Array:
-    return np.asarray(cv2.resize(labels, shape[::-1], interpolation=cv2.INTER_NEAREST_EXACT))
-
-
-def shrunk(plane: Array, long_side: int) -> Array:
-    """The same picture, no longer than `long_side`."""
-    scale = long_side / max(plane.shape[:2])
-    if scale >= 1:
-        return plane
-    return resized(plane, tuple(max(1, round(side * scale)) for side in plane.shape[:2]))
+def windowed(values: Array, low: float, high: float) -> Array:
+    """Bytes from 0 at `low` to 255 at `high`."""
+    scaled = (values.astype(np.float32) - low) * (255 / max(high - low, 1e-20)) + 0.5
+    return np.asarray(scaled.clip(0, 255), np.uint8)

@@ -6,7 +6,8 @@ import string
 import cv2
 import numpy as np
 
-from medquorum.scans.scan import Array, resized
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized
 
 _LETTERS = list(string.ascii_uppercase + string.digits + "     .:+")
 
@@ -83,6 +84,17 @@ def restyled(picture: Array, random: np.random.Generator) -> Array:
     if random.random() < 0.3:
         shades *= 1 + random.uniform(0, 0.15) * random.standard_normal(shades.shape, np.float32)
     return np.asarray(255 * shades)
+
+
+def retoned(slices: Array, random: np.random.Generator) -> Array:
+    """Milder changes for CT and MR, whose values mean something: dose, kernel and contrast."""
+    levels = (np.arange(256, dtype=np.float32) / 255) ** _factor(random, 0.25)
+    shades = (levels * _factor(random, 0.12) + random.uniform(-0.06, 0.06))[slices]
+    if random.random() < 0.3:
+        shades = _blurred(shades, random.uniform(0.4, 1.1))
+    if random.random() < 0.4:
+        shades += random.uniform(0, 0.04) * random.standard_normal(shades.shape, np.float32)
+    return np.asarray(255 * shades.clip(0, 1))
 
 
 def _retextured(shades: Array, random: np.random.Generator) -> Array:

@@ -12,7 +12,7 @@ from torch import nn
 from medquorum.base.errors import MedquorumError
 from medquorum.base.machine import cores
 from medquorum.models.runtime import Graph
-from medquorum.scans.scan import Array
+from medquorum.scans.grid import Array
 
 _OPSET = 18
 _PREFIX = "network."

@@ -16,7 +16,7 @@ from medquorum.models.steps import Prepare
 from medquorum.training.checkpoint import Checkpoint, Position
 from medquorum.training.hardware import Hardware
 from medquorum.training.recipes.recipe import Recipe, Traits
-from medquorum.training.samples import Order, Sample, as_tensors
+from medquorum.training.samples import Order, Sample, Samples, as_tensors
 from medquorum.training.shards import Shards
 
 
@@ -39,7 +39,7 @@ class Loop:
     network: nn.Module
     prepare: Prepare
     traits: Traits
-    train: Sequence[Sample]
+    train: Samples
     validation: Sequence[Sample]
     hardware: Hardware
     seed: int
@@ -79,7 +79,8 @@ class Loop:
         ) -> tuple[torch.Tensor, float]:
             random = np.random.default_rng([self.seed, 1 + shard, at.step])
             samples = [
-                self.recipe.sample(*self.train[n], self.traits, at.fraction, random) for n in chosen
+                self.recipe.sample(*self.train.draw(n, random), self.traits, at.fraction, random)
+                for n in chosen
             ]
             loss, found, true = self._forward(network, samples)
             return loss, (found == true).float().mean().item()
@@ -103,6 +104,8 @@ class Loop:
             outputs = {name: output.float() for name, output in network(pictures).items()}
         shrink = targets.shape[-1] // outputs["outline"].shape[-1]
         targets = nn.functional.avg_pool2d(targets, shrink)
+        if targets.shape[1] > outputs["outline"].shape[1]:
+            outputs, targets = _without_unlabelled(outputs, targets)
         return self.recipe.loss(outputs, targets), outputs["outline"] > 0, targets >= 0.5
 
     @torch.no_grad()
@@ -123,6 +126,21 @@ class Loop:
             if values:
                 point[f"validation_{name}"] = np.mean(values)
         return {name: round(float(value), 5) for name, value in point.items()}
+
+
+def _without_unlabelled(
+    outputs: dict[str, torch.Tensor], targets: torch.Tensor
+) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+    """Where nobody drew, the answer is made right by force, so that no loss arises there."""
+    unlabelled = targets[:, -1:]
+    forced = {
+        name: logits.masked_fill(
+            nn.functional.adaptive_avg_pool2d(unlabelled, logits.shape[-1]) > 0.5, -30
+        )
+        for name, logits in outputs.items()
+        if logits.ndim == 4
+    }
+    return outputs | forced, targets[:, :-1] * (unlabelled <= 0.5)
 
 
 class _Clock:

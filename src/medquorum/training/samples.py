@@ -1,40 +1,77 @@
 """Cases held in memory at a recipe's size, and the batches drawn from them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Protocol
 
 import numpy as np
 import torch
 
-from medquorum.base.machine import in_parallel
-from medquorum.datasets.dataset import Case, load_case
+from medquorum.datasets.dataset import Case, Dataset, each_case
 from medquorum.models.steps import Prepare
-from medquorum.scans.scan import Array, resized
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized
+from medquorum.scans.scan import UNLABELLED
 
-# A picture and one soft mask per label, each as rows × columns × channels from 0 to 255.
+# A picture and its soft masks, each as rows × columns × channels from 0 to 255. There is a mask for
+# each label and, if part of the picture is unlabelled, a last one for that.
 Sample = tuple[Array, Array]
 
 
-def load_samples(
-    cases: Sequence[Case], label_codes: Mapping[str, set[int]], prepare: Prepare
-) -> list[Sample]:
-    def load(case: Case) -> Sample:
-        scan, mask = load_case(case, label_codes)
-        regions = ((mask.labels == n + 1) * np.uint8(255) for n in range(len(label_codes)))
-        size = (prepare.size, prepare.size)
-        return prepare.pixels(scan), np.dstack([resized(region, size) for region in regions])
+class Samples(Protocol):
+    def __len__(self) -> int: ...
 
-    return list(in_parallel(load, cases))
+    def draw(self, index: int, random: np.random.Generator) -> Sample: ...
+
+    def arrays(self) -> Iterator[Array]:
+        """All that is held, to tell one run's data from another's."""
+
+    def columns(self) -> Array:
+        """Cases × bands from left to right × labels: how much of each label lies where."""
 
 
-def is_sided(samples: Sequence[Sample]) -> bool:
-    """Whether one of several labels is nearly always on the same side of the picture."""
-    columns = np.array([masks.sum(axis=0) for _, masks in samples], np.float32)
-    if columns.shape[2] == 1:
-        return False
-    lean = np.sign(np.einsum("scl,c->sl", columns, np.linspace(-1, 1, columns.shape[1])))
-    return bool((np.abs(lean.sum(axis=0)) > 0.8 * np.abs(lean).sum(axis=0)).any())
+class Pictures:
+    """Whole pictures, stretched to the size of `prepare`."""
+
+    def __init__(self, dataset: Dataset, cases: Sequence[Case], prepare: Prepare) -> None:
+        self._labels = len(dataset.outlined_labels().names)
+
+        def load(case: Case) -> Sample:
+            scan, mask = dataset.load(case)
+            masks = as_masks(mask.labels[scan.region or ()], self._labels)
+            size = (prepare.size, prepare.size)
+            planes = [resized(np.ascontiguousarray(m), size) for m in np.moveaxis(masks, 2, 0)]
+            return prepare.pixels(scan.imaged()), np.dstack(planes)
+
+        self.samples = list(each_case(load, cases))
+
+    def __len__(self) -> int:
+        return len(self.samples)
+
+    def draw(self, index: int, random: np.random.Generator) -> Sample:
+        return self.samples[index]
+
+    def arrays(self) -> Iterator[Array]:
+        return (array for sample in self.samples for array in sample)
+
+    def columns(self) -> Array:
+        return np.array([masks[..., : self._labels].sum(axis=0) for _, masks in self.samples])
+
+
+def as_masks(labels: Array, count: int) -> Array:
+    numbers = [*range(1, count + 1), *([UNLABELLED] if labels.max() == UNLABELLED else [])]
+    return np.dstack([(labels == number) * np.uint8(255) for number in numbers])
+
+
+def is_sided(samples: Samples) -> bool:
+    """Whether a label is nearly always on the same side of the picture."""
+    columns = samples.columns().astype(np.float32)
+    lean = np.einsum("scl,c->sl", columns, np.linspace(-1, 1, columns.shape[1]))
+    # A pair of organs leans a little too, one being larger.
+    sides = np.sign(lean) * (np.abs(lean) > 0.3 * columns.sum(axis=1))
+    having = np.count_nonzero(columns.sum(axis=1), axis=0)
+    return bool((np.abs(sides.sum(axis=0)) > 0.6 * having).any())
 
 
 @dataclass(frozen=True)
@@ -58,7 +95,10 @@ def _shuffled(count: int, seed: int, epoch: int) -> Array:
 def as_tensors(
     samples: Iterable[Sample], prepare: Prepare, device: torch.device
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    pictures, masks = (np.stack(each) for each in zip(*samples, strict=True))
+    own_pictures, own_masks = zip(*samples, strict=True)
+    most = max(each.shape[2] for each in own_masks)
+    filled = (m if m.shape[2] == most else np.dstack([m, 0 * m[..., 0]]) for m in own_masks)
+    pictures, masks = np.stack(own_pictures), np.stack(list(filled))
     inputs, targets = (
         torch.from_numpy(array).to(device).permute(0, 3, 1, 2)
         for array in (prepare.normalised(pictures), masks.astype(np.float32) / 255)

@@ -2,31 +2,31 @@
 
 import hashlib
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 import torch
 
 from medquorum.base.errors import MedquorumError
-from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
+from medquorum.base.text import some
+from medquorum.datasets.dataset import Case, Dataset, each_case
 from medquorum.datasets.splits import Split
 from medquorum.models.card import Card, CurvePoint, Run
+from medquorum.models.looks import Looks, look_of
 from medquorum.models.runtime import Graph
-from medquorum.models.steps import Prepare, Recognise, Step
-from medquorum.scans.scan import Array
+from medquorum.models.steps import Slices, Step, Tiles
+from medquorum.scans.grid import Array
 from medquorum.training.checkpoint import Checkpoint
 from medquorum.training.export import export, weights_in
+from medquorum.training.framing import Framing, choose_framing, framing_of
 from medquorum.training.hardware import Hardware, tuned
 from medquorum.training.loop import Budget, Loop
+from medquorum.training.patches import Patches
 from medquorum.training.recipes.recipe import Recipe, Traits
-from medquorum.training.samples import Sample, is_sided, load_samples
-
-Item = TypeVar("Item")
+from medquorum.training.samples import Pictures, Sample, Samples, is_sided
 
 GRAPH = "network.onnx"
 
@@ -34,6 +34,7 @@ GRAPH = "network.onnx"
 _CURVE_CASES = 64
 # Export, the trial run and writing; then reading and scoring one test case.
 _FINISH_SECONDS, _CASE_SECONDS = 4.0, 0.015
+_VOXEL_SECONDS = 1e-7
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Parent:
 class Trained:
     graph: bytes
     steps: list[Step]
+    looks: Looks | None
     run: Run
     credits: list[str]
     earlier_seconds: float
@@ -74,8 +76,8 @@ class Trainer:
 
     def fit(
         self,
+        dataset: Dataset,
         split: Split,
-        label_codes: Mapping[str, set[int]],
         hardware: Hardware,
         *,
         seed: int,
@@ -87,40 +89,53 @@ class Trainer:
         recipe = self.recipe
         if minutes is None and steps is None and epochs is None:
             minutes, epochs = recipe.minutes, recipe.epochs
-        if epochs:
-            steps = math.ceil(epochs * len(split.train) / recipe.batch)
 
-        prepare = self._prepare(split)
-        stored = prepare.model_copy(update={"size": recipe.stored_size(prepare)})
-        train = load_samples(split.train, label_codes, stored)
-        validation = load_samples(_some(split.validation, _CURVE_CASES), label_codes, prepare)
-        looks = list(in_parallel(lambda c: prepare.pixels(c.entry.scan()), _some(split.train, 600)))
-        without = [
-            sum(not case.survey.codes & own for case in split.train) for own in label_codes.values()
-        ]
-        traits = Traits(len(train), without, is_sided(train), Recognise.of(looks))
+        framing = (
+            framing_of(recipe, self.parent.card)
+            if self.parent
+            else choose_framing(recipe, dataset, split.train)
+        )
+        prepare = framing.prepare
+        if framing.tiled:
+            self.progress.say(framing.in_words())
+        train, validation = self._samples(dataset, split, framing)
+        if epochs:
+            steps = math.ceil(epochs * len(train) / recipe.batch)
+        traits = _traits(dataset, split.train, framing, train)
+
+        def seen(case: Case) -> tuple[Array, Array]:
+            scan = case.entry.scan().imaged()
+            return prepare.pixels(scan), look_of(scan)
+
+        shown = [] if traits.slices else list(each_case(seen, some(split.train, 600)))
+        whole = [pixels for pixels, _ in shown]
 
         origin = self.parent.id if self.parent else self._encoder_hash
-        settings = (recipe.name, origin, seed, minutes, steps, version("medquorum"))
+        settings = (recipe.name, framing, origin, seed, minutes, steps, version("medquorum"))
         checkpoint = Checkpoint(_run_name(settings, train), started)
+        passes = sum(map(framing.passes, split.test))
+        voxels = sum(math.prod(case.survey.shape) for case in split.test) if traits.slices else 0
         budget = Budget(
             steps,
             deadline=started + 60 * (minutes or 0),
             reserve=lambda picture: (
                 _FINISH_SECONDS
                 + picture * (10 + len(validation) / 3)
-                + (picture * 0.7 + _CASE_SECONDS) * len(split.test)
+                + picture * 0.7 * passes
+                + _CASE_SECONDS * len(split.test)
+                + _VOXEL_SECONDS * voxels
             ),
             curve_points=min(epochs, 100) if epochs else 10,
         )
         with tuned(hardware, seed):
-            network = self._network(prepare, traits)
+            network = self._network(framing.first.channels, traits)
             loop = Loop(
                 recipe, network, prepare, traits, train, validation, hardware, seed, self.progress
             )
             at = loop.run(budget, checkpoint)
             self.progress.update("Exporting", 0)
-            pictures = prepare.normalised(np.array(_some(looks, 200))).transpose(0, 3, 1, 2).copy()
+            examples = [p for p, _ in _fixed(train, 2)] if framing.tiled else some(whole, 200)
+            pictures = prepare.normalised(np.array(examples)).transpose(0, 3, 1, 2).copy()
             graph = export(network, pictures[:2])
 
         def presence() -> Array:
@@ -142,22 +157,30 @@ class Trainer:
             curves=[CurvePoint.model_validate(point) for point in at.curves],
         )
         credits = [recipe.encoder.credit] if recipe.encoder else []
-        chain = [prepare, *recipe.later_steps(GRAPH, traits, presence)]
-        return Trained(graph, chain, run, credits, at.seconds, checkpoint)
+        chain: list[Step] = [framing.first]
+        if framing.tiled:
+            scaling = prepare.model_dump(include={"size", "mean", "std"})
+            chain.append(Tiles(graph=GRAPH, second_view=traits.second_view, **scaling))
+        else:
+            chain += recipe.later_steps(GRAPH, traits, whole, presence)
+        looks = Looks.of([look for _, look in shown]) if shown else None
+        return Trained(graph, chain, looks, run, credits, at.seconds, checkpoint)
 
-    def _prepare(self, split: Split) -> Prepare:
-        if self.parent:
-            return self.recipe.prepare(_channels(self.parent.card) == 3)
-        # A few Doppler pictures do not make a colour dataset.
-        some = _some(split.train, 16)
-        spread = [np.ptp(case.entry.scan().as_8bit(3)[::4, ::4], axis=2).mean() for case in some]
-        return self.recipe.prepare(bool(np.median(spread) > 2))
+    def _samples(
+        self, dataset: Dataset, split: Split, framing: Framing
+    ) -> tuple[Samples, list[Sample]]:
+        """To train on, and to draw the curves with."""
+        prepare = framing.prepare
+        if framing.tiled:
+            watched = Patches(dataset, some(split.validation, 8), framing)
+            return Patches(dataset, split.train, framing), _fixed(watched, _CURVE_CASES)
+        stored = prepare.model_copy(update={"size": self.recipe.stored_size(prepare)})
+        validation = Pictures(dataset, some(split.validation, _CURVE_CASES), prepare)
+        return Pictures(dataset, split.train, stored), validation.samples
 
-    def _network(self, prepare: Prepare, traits: Traits) -> torch.nn.Module:
+    def _network(self, channels: int, traits: Traits) -> torch.nn.Module:
         try:
-            network = self.recipe.network(
-                prepare.channels, len(traits.cases_without), self._pretrained
-            )
+            network = self.recipe.network(channels, len(traits.cases_without), self._pretrained)
         except (KeyError, RuntimeError) as error:
             if self.recipe.encoder and self._encoder_file:
                 raise self.recipe.encoder.unfit(self._encoder_file) from error
@@ -176,18 +199,25 @@ class Trainer:
         return network
 
 
-def _some(items: list[Item], most: int) -> list[Item]:
-    return items[:: math.ceil(len(items) / most) or 1]
+def _traits(dataset: Dataset, cases: list[Case], framing: Framing, samples: Samples) -> Traits:
+    labels = dataset.outlined_labels()
+    present = [labels.among(case.survey.regions) for case in cases]
+    without = [sum(n + 1 not in own for own in present) for n in range(len(labels.names))]
+    slices = framing.first if isinstance(framing.first, Slices) else None
+    # Mirroring a sagittal slice swaps front and back. One lesion in a picture may lie anywhere.
+    sagittal = slices is not None and slices.plane == "sagittal"
+    sided = sagittal or ((slices is not None or len(without) > 1) and is_sided(samples))
+    return Traits(len(cases), without, sided, slices is not None, framing.prepare.size)
 
 
-def _channels(card: Card) -> int:
-    return next(step.channels for step in card.steps if isinstance(step, Prepare))
+def _fixed(samples: Samples, count: int) -> list[Sample]:
+    random = np.random.default_rng(0)
+    return [samples.draw(index, random) for index in some(range(len(samples)), count)]
 
 
-def _run_name(settings: object, samples: list[Sample]) -> str:
+def _run_name(settings: object, samples: Samples) -> str:
     """Runs share a checkpoint only if they would train the same way on the same pixels."""
     hashed = hashlib.sha256(repr(settings).encode())
-    for sample in samples:
-        for array in sample:
-            hashed.update(np.ascontiguousarray(array).data)
+    for array in samples.arrays():
+        hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()[:32]

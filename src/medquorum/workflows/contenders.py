@@ -1,18 +1,19 @@
 """What `evaluate` scores: a panel with its members, or a folder of masks made elsewhere."""
 
-from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import walk
-from medquorum.datasets.dataset import Case, labelled
-from medquorum.datasets.layouts import match
+from medquorum.datasets.dataset import Case
+from medquorum.datasets.labels import Labels
+from medquorum.datasets.layouts import Layout, match
 from medquorum.datasets.own_files import VIEWS
+from medquorum.datasets.pairing import named_drawings
 from medquorum.panels.panel import Panel
-from medquorum.scans.masks import WHITE, codes_in, read_codes
-from medquorum.scans.pictures import is_picture
+from medquorum.scans.drawings.drawing import Drawing, painted
+from medquorum.scans.names import is_picture, is_volume_file
 from medquorum.scans.scan import Mask, Scan
 
 
@@ -25,6 +26,7 @@ class Answers:
     growth: list[Mask]
     agreement: float | None = None
     status: str | None = None
+    unlike: bool = False
 
 
 class Contender(Protocol):
@@ -36,51 +38,61 @@ class Voting:
     panel: Panel
 
     def answers(self, case: Case, scan: Scan) -> Answers:
-        result = self.panel.predict(scan)
+        # Leaving out the strangest cases would flatter the scores.
+        result = self.panel.predict(scan, force=True)
         opinions = result.opinions
         members = growth = [result.mask]
         if len(opinions) > 1:
-            members = [self.panel.vote([opinion]).mask for opinion in opinions]
-            between = [self.panel.vote(opinions[:count]).mask for count in range(2, len(opinions))]
+            members = [self.panel.vote(scan, [opinion]).mask for opinion in opinions]
+            between = [
+                self.panel.vote(scan, opinions[:count]).mask for count in range(2, len(opinions))
+            ]
             growth = [members[0], *between, result.mask]
-        return Answers(result.mask, members, growth, result.agreement, result.status)
+        return Answers(
+            result.mask, members, growth, result.agreement, result.status, bool(result.unlike)
+        )
 
 
 class MaskFolder:
     """Masks named after their scans, in the dataset's sub-folders or all in one."""
 
-    def __init__(self, folder: Path, cases: list[Case], label_codes: dict[str, set[int]]) -> None:
-        self._folder, self._label_codes = folder, label_codes
+    def __init__(self, folder: Path, cases: list[Case], labels: Labels) -> None:
+        self._folder, self._labels = folder, labels
         if not folder.is_dir():
             raise MedquorumError(f"There is no folder of masks at {folder}. Check the name.")
-        pictures = (f for f in walk(folder) if is_picture(f) and not f.name.endswith(VIEWS))
-        files = [file.relative_to(folder).as_posix() for file in pictures]
-        masks = [PurePosixPath("masks", file) for file in files]
-        scans = [PurePosixPath(case.name) for case in cases]
-        self._files = {str(scan): own for scan, own in match(scans + masks).masks_of.items() if own}
-        if not self._files and max(Counter(scan.name for scan in scans).values()) == 1:
-            flat = match([PurePosixPath(scan.name) for scan in scans] + masks).masks_of
-            self._files = {str(s): own for s in scans if (own := flat.get(PurePosixPath(s.name)))}
-        if not self._files:
+        found = (f for f in walk(folder) if is_picture(f) or is_volume_file(f))
+        masks = [f.relative_to(folder).as_posix() for f in found if not f.name.endswith(VIEWS)]
+        self._drawings = self._paired({case.name: case.name for case in cases}, masks)
+        flat = {PurePosixPath(case.name).name: case.name for case in cases}
+        if not self._drawings and len(flat) == len(cases):
+            self._drawings = self._paired(flat, masks)
+        if not self._drawings:
             raise MedquorumError(
                 f"{folder} holds no mask for a scan such as {cases[0].name}. Name each "
-                "NAME.mask.png or NAME.png after its scan."
+                "NAME.mask.png, NAME.png or NAME.nii.gz after its scan."
             )
 
+    def _paired(self, cases: dict[str, str], masks: list[str]) -> dict[str, list[Drawing]]:
+        placed = {f"masks/{mask}": mask for mask in masks}
+        layout = match([*cases, *placed], scans=cases, masks=placed)
+        files = {cases[scan]: [placed[m] for m in own] for scan, own in layout.masks_of.items()}
+        drawings = named_drawings(self._folder, Layout(files), checked=False)
+        return {name: own for name, own in drawings.items() if own}
+
     def answers(self, case: Case, scan: Scan) -> Answers:
-        if case.name not in self._files:
+        if case.name not in self._drawings:
             raise MedquorumError(f"{self._folder} has no mask for {case.name}. Predict it too.")
-        files = [self._folder / file.relative_to("masks") for file in self._files[case.name]]
-        codes = read_codes(files, scan.grid, case.name)
-        found = codes_in(codes)
-        own = self._label_codes
-        if len(own) == 1:
-            own = {name: {1, WHITE} | values for name, values in own.items()}
-        elif not found <= set().union(*own.values()):
+        drawings = self._drawings[case.name]
+        regions = [region for drawing in drawings for region in drawing.regions(scan)]
+        found, numbers = {name for name, _ in regions}, self._labels.numbers
+        count = len(self._labels.names)
+        if count == 1 and len(found) <= 1:
+            numbers = numbers | {"1": 1, "255": 1}
+        elif not found <= numbers.keys():
             # `predict` numbers the labels from 1, whatever values the dataset's masks use.
-            own = {name: {number} for number, name in enumerate(own, 1)}
-        if stray := found - set().union(*own.values()):
+            numbers = {str(number): number for number in range(1, count + 1)}
+        if stray := found - numbers.keys():
             raise MedquorumError(
-                f"{files[0]} holds the value {min(stray)}, which is no label here."
+                f"{drawings[0].files[0]} holds the value {min(stray)}, which is no label here."
             )
-        return Answers(Mask(labelled(codes, own), scan.grid), [], [])
+        return Answers(Mask(painted(scan, regions, numbers.__getitem__), scan.grid), [], [])

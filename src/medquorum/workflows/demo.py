@@ -6,6 +6,7 @@ from pathlib import Path
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike, write_csv
 from medquorum.base.progress import SILENT, Progress
+from medquorum.datasets.checks import examine, stop_on_worst
 from medquorum.datasets.dataset import open_dataset
 from medquorum.datasets.phantoms import Scanner, write_site
 from medquorum.datasets.splits import training_split
@@ -59,7 +60,9 @@ def _shared_out(
     data: Path, scratch: Path, progress: Progress
 ) -> dict[str, tuple[Path, Path | None]]:
     """Each site trains on a third of the patients, and all keep off the same test cases."""
-    split = training_split(open_dataset(data, progress=progress), None)
+    dataset = open_dataset(data, progress=progress)
+    stop_on_worst(dataset, examine(dataset))
+    split = training_split(dataset, None)
     groups = list(dict.fromkeys(case.group for case in sorted(split.train, key=lambda c: c.normal)))
     if len(groups) < 2 * len(_SCANNERS):
         raise MedquorumError(f"{data} has too few cases for three sites. Use train instead.")

@@ -3,25 +3,30 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Unpack
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, check_writable, replacing
-from medquorum.base.machine import in_parallel, peak_memory_mb
+from medquorum.base.machine import peak_memory_mb
 from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import counted, duration, listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
-from medquorum.datasets.dataset import Case, Dataset, load_case, open_dataset, patients_in
+from medquorum.datasets.checks import examine, stop_on_worst
+from medquorum.datasets.dataset import Case, Dataset, each_case, open_dataset, patients_in
+from medquorum.datasets.labels import ONE_LABEL
+from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.splits import Split, training_split
 from medquorum.metrics.scoring import CaseScore, score_case, summarise
 from medquorum.models import archive
-from medquorum.models.card import Card, Cost, Count, HeldOut, printable
+from medquorum.models.card import Card, Cost, Count, HeldOut, as_name, printable
 from medquorum.models.model import TASK, Model, admit, read_card
+from medquorum.models.suitability import check_suits
 from medquorum.panels.folder import set_aside
 from medquorum.panels.panel import Panel
-from medquorum.reports.wording import SPLIT_BY_PICTURE
+from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
 from medquorum.training.hardware import choose_hardware
 from medquorum.training.recipes import find_recipe
 from medquorum.training.trainer import GRAPH, Parent, Trainer
@@ -54,10 +59,10 @@ def train(
     seed: int = 0,
     encoder: PathLike | None = None,
     device: str | None = None,
-    modality: str | None = None,
     credits: str | Sequence[str] = (),
     progress: Progress = SILENT,
     started: float | None = None,
+    **options: Unpack[Options],
 ) -> Training:
     """Train on a folder and write a signed model file. The same call resumes a stopped run.
 
@@ -70,18 +75,25 @@ def train(
     parent = _parent(Path(start_from)) if start_from else None
     earlier = parent.card if parent else None
     method = find_recipe(recipe or (earlier.run.recipe if earlier and earlier.run else None))
-    modality = " ".join(printable(modality or "").upper().split())[:200]
+    choices = Choices.of(options)
+    if earlier and not choices.sequences:
+        choices = replace(choices, sequences=tuple(earlier.sequences))
 
-    dataset = open_dataset(Path(data), where, progress)
-    label_codes = dataset.label_codes(earlier.labels if earlier else None)
+    dataset = open_dataset(Path(data), where, choices, progress)
+    dataset.check_label_map()
+    problems = examine(dataset, split)
+    stop_on_worst(dataset, problems)
+    if parent:
+        dataset = dataset.for_labels(parent.card.labels)
+        check_suits(parent.card, dataset.cases[0].entry.scan(), parent.path.stem)
     parts = training_split(dataset, split)
     trainer = Trainer(method, parent, Path(encoder) if encoder else None, progress)
-    for line in _findings(dataset, parts, label_codes):
+    for line in _findings(dataset, parts, problems):
         progress.say(line)
 
     trained = trainer.fit(
+        dataset,
         parts,
-        label_codes,
         hardware,
         seed=seed,
         started=started,
@@ -95,10 +107,16 @@ def train(
         *trained.credits,
         *(earlier.credits if earlier else []),
     ]
+    first = parts.train[0].survey
+    found = next(filter(None, (case.survey.modality for case in dataset.cases)), None)
+    modality = found or as_name(choices.reading.modality or "").upper()
     card = Card(
         task=TASK,
         modality=modality or (earlier.modality if earlier else None),
-        labels=list(label_codes),
+        units=first.units,
+        sequences=[as_name(name) for name in first.sequences],
+        looks=trained.looks,
+        labels=[as_name(name) or ONE_LABEL for name in dataset.outlined_labels().names],
         steps=trained.steps,
         ancestors=[*parent.card.ancestors, parent.id] if parent else [],
         counts={
@@ -109,7 +127,7 @@ def train(
         run=trained.run,
         credits=list(dict.fromkeys(filter(None, map(printable, all_credits)))),
     )
-    held_out = _held_out(card, trained.graph, parts.test, label_codes, progress)
+    held_out = _held_out(card, trained.graph, dataset, parts.test, progress)
     cost = Cost(
         seconds=round(trained.earlier_seconds + time.monotonic() - started, 1),
         peak_memory_mb=peak_memory_mb(),
@@ -129,7 +147,7 @@ def train(
     trained.checkpoint.discard()
     if minutes and (spent := time.monotonic() - started) > 60 * minutes:
         progress.say(f"This took {duration(spent)}: the budget was too short for this computer.")
-    return Training(output, model_id, card, dataset.problems)
+    return Training(output, model_id, card, dataset.left_out)
 
 
 def _check_settings(
@@ -155,10 +173,8 @@ def _parent(path: Path) -> Parent:
     return Parent(path, contents.id, read_card(contents, path), contents.parts.get(GRAPH, b""))
 
 
-def _findings(dataset: Dataset, parts: Split, label_codes: dict[str, set[int]]) -> list[str]:
-    lines = [problem.message for problem in dataset.problems[:10]]
-    if len(dataset.problems) > 10:
-        lines.append(f"{len(dataset.problems) - 10} more files were left out. --json lists them.")
+def _findings(dataset: Dataset, parts: Split, problems: Sequence[Problem]) -> list[str]:
+    lines = in_brief(problems)
     normal = sum(case.normal for case in dataset.cases)
     patients = patients_in(dataset.cases)
     lines.append(
@@ -167,19 +183,12 @@ def _findings(dataset: Dataset, parts: Split, label_codes: dict[str, set[int]]) 
         + f"): {len(parts.train)} to train, {len(parts.validation)} to validate, "
         f"{len(parts.test)} to test."
     )
-    if len(label_codes) > 1:
-        uses = {
-            name: sum(bool(c.survey.codes & own) for c in dataset.cases)
-            for name, own in label_codes.items()
-        }
+    uses = dataset.label_uses()
+    if list(uses) != [ONE_LABEL]:
         lines.append(
             "Labels: " + listed(f"{name} in {counted(n, 'case')}" for name, n in uses.items()) + "."
         )
-    if not patients:
-        lines.append(SPLIT_BY_PICTURE)
-    if copies := dataset.duplicate_groups():
-        lines.append(f"{counted(len(copies), 'group')} of copies found, each kept on one side.")
-    return lines + parts.notes
+    return lines + ([] if patients else [SPLIT_BY_PICTURE]) + parts.notes
 
 
 def _count(cases: Sequence[Case]) -> Count:
@@ -192,7 +201,7 @@ def _parts(card: Card, graph: bytes) -> dict[str, bytes]:
 
 
 def _held_out(
-    card: Card, graph: bytes, test: list[Case], label_codes: dict[str, set[int]], progress: Progress
+    card: Card, graph: bytes, dataset: Dataset, test: list[Case], progress: Progress
 ) -> HeldOut | None:
     """Score the exported model as `predict` will run it, on cases that no ancestor used."""
     used = ledger.groups_used(card.ancestors, test)
@@ -200,13 +209,13 @@ def _held_out(
     if not cases:
         return None
     panel = Panel([Model(archive.Archive("", "", _parts(card, graph)), Path("new"), threads=1)])
-    in_mm = all(case.entry.facts.pixel_size for case in cases)
+    in_mm = all(case.survey.spacing for case in cases)
 
     def score(case: Case) -> CaseScore:
-        scan, truth = load_case(case, label_codes)
-        return score_case(truth, panel.predict(scan).mask, card.labels, in_mm)
+        scan, truth = dataset.load(case)
+        return score_case(truth, panel.predict(scan, force=True).mask, card.labels, in_mm)
 
-    scores = list(progress.over("Scoring", in_parallel(score, cases), len(cases)))
+    scores = list(progress.over("Scoring", each_case(score, cases), len(cases)))
     return HeldOut.model_validate(
         {
             "scores": summarise(scores, [case.group for case in cases]),

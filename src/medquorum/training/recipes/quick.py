@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from torch.nn.functional import avg_pool2d, binary_cross_entropy_with_logits, interpolate
 
-from medquorum.models.steps import Gate, Network, Prepare, Step, Witness
-from medquorum.scans.scan import Array
-from medquorum.training.augment import reframed, restyled, with_calipers, with_text
+from medquorum.models.steps import Gate, Network, Prepare, Recognise, Step, Witness
+from medquorum.scans.grid import Array
+from medquorum.training.augment import reframed, restyled, retoned, with_calipers, with_text
 from medquorum.training.encoders import Encoder, Weights
 from medquorum.training.networks.pyramid import Pyramid
 from medquorum.training.recipes.recipe import Recipe, Traits
@@ -26,6 +26,7 @@ class Quick(Recipe):
     name = "quick"
     batch = 12
     minutes = 5
+    slice_size = 192
     encoder = Encoder(
         "mobilenetv3_large_100.ra_in1k",
         "Encoder: MobileNetV3 (Howard et al. 2019), ImageNet weights by Ross Wightman, Apache-2.0.",
@@ -34,8 +35,13 @@ class Quick(Recipe):
     def prepare(self, colour: bool) -> Prepare:
         return Prepare(size=_SIZE, channels=3 if colour else 1, mean=0.4, std=0.225)
 
-    def later_steps(self, graph: str, traits: Traits, presence: Callable[[], Array]) -> list[Step]:
-        steps: list[Step] = [traits.look, Network(graph=graph, second_view=traits.second_view)]
+    def later_steps(
+        self, graph: str, traits: Traits, pictures: list[Array], presence: Callable[[], Array]
+    ) -> list[Step]:
+        steps: list[Step] = [
+            Recognise.of(pictures),
+            Network(graph=graph, second_view=traits.second_view),
+        ]
         without = np.array(traits.cases_without)
         if not without.any():
             faint, typical = np.quantile(presence().max(axis=1), [0.02, 0.5]).tolist()
@@ -71,7 +77,10 @@ class Quick(Recipe):
         random: np.random.Generator,
     ) -> tuple[Array, Array]:
         # Small pictures first: they teach where lesions are at a third of the cost.
-        size = _SIZE - 32 * ((fraction < 0.15) + (fraction < 0.55))
+        size = traits.size - 32 * ((fraction < 0.15) + (fraction < 0.55))
+        if traits.slices:
+            picture, masks = reframed(picture, masks, size, not traits.sided, random)
+            return retoned(picture, random), masks
         if random.random() < (0.3 if masks.any() else 0.45):
             picture = with_calipers(picture, masks, random)
         if random.random() < 0.3:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from medquorum.models.steps import Prepare, Recognise, Step
-from medquorum.scans.scan import Array
+from medquorum.models.steps import Prepare, Step
+from medquorum.scans.grid import Array
 from medquorum.training.encoders import Encoder, Weights
 
 
@@ -20,12 +20,14 @@ class Traits:
 
     `cases_without` counts, for each label, the cases that lack it.
     `sided` means that a label keeps to one side, as a left lung does, so mirroring would lie.
+    `slices` means that the channels are a volume's neighbouring slices, and not colours.
     """
 
     cases: int
     cases_without: list[int]
     sided: bool
-    look: Recognise
+    slices: bool
+    size: int
 
     @property
     def second_view(self) -> Literal["mirror", "shift"]:
@@ -33,12 +35,16 @@ class Traits:
 
 
 class Recipe(ABC):
-    """A way from a dataset to a model. By default it ends after `epochs` or `minutes`."""
+    """A way from a dataset to a model. By default it ends after `epochs` or `minutes`.
+
+    `slice_size` is the side of the network's input for volumes, if not the same as for pictures.
+    """
 
     name: ClassVar[str]
     batch: ClassVar[int]
     epochs: ClassVar[int | None] = None
     minutes: ClassVar[float | None] = None
+    slice_size: ClassVar[int | None] = None
     encoder: ClassVar[Encoder | None] = None
 
     @abstractmethod
@@ -46,8 +52,13 @@ class Recipe(ABC):
         """How a scan becomes the network's input."""
 
     @abstractmethod
-    def later_steps(self, graph: str, traits: Traits, presence: Callable[[], Array]) -> list[Step]:
-        """The card's steps after `prepare`. `presence` runs the graph on some training cases."""
+    def later_steps(
+        self, graph: str, traits: Traits, pictures: list[Array], presence: Callable[[], Array]
+    ) -> list[Step]:
+        """The card's steps after `prepare`, for whole pictures.
+
+        `pictures` are some training cases, and `presence` runs the graph on them.
+        """
 
     @abstractmethod
     def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from medquorum.models.steps import Network, Prepare, Step
-from medquorum.scans.scan import Array
+from medquorum.scans.grid import Array
 from medquorum.training.encoders import Weights
 from medquorum.training.networks.unet import UNet
 from medquorum.training.recipes.recipe import Recipe, Traits
@@ -20,7 +20,9 @@ class PaperUNet(Recipe):
     def prepare(self, colour: bool) -> Prepare:
         return Prepare(size=128, channels=1)
 
-    def later_steps(self, graph: str, traits: Traits, presence: Callable[[], Array]) -> list[Step]:
+    def later_steps(
+        self, graph: str, traits: Traits, pictures: list[Array], presence: Callable[[], Array]
+    ) -> list[Step]:
         return [Network(graph=graph, second_view=traits.second_view, average_views=False)]
 
     def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module:

@@ -1,6 +1,6 @@
 """Masks stored as pictures, however an annotation tool saved them."""
 
-from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -8,10 +8,11 @@ import numpy as np
 from PIL import Image
 
 from medquorum.base.errors import MedquorumError
+from medquorum.scans.drawings.drawing import MAX_LABELS, Drawing, Regions, regions_in
+from medquorum.scans.grid import Array
 from medquorum.scans.pictures import opened
-from medquorum.scans.scan import Array, Grid
+from medquorum.scans.scan import Scan
 
-MAX_LABELS = 64
 WHITE = 255
 # A code is a pixel value, or this bit plus an RGB colour.
 _COLOUR = 1 << 24
@@ -20,26 +21,27 @@ _SAME_SHADE = 40
 _NEIGHBOURS = np.ones((3, 3), np.uint8)
 
 
-def read_codes(paths: Sequence[Path], grid: Grid, owner: str) -> Array:
-    """The codes in a scan's mask files, laid over each other. 0 is background."""
-    merged = np.zeros(grid.shape, np.int32)
-    for path in paths:
-        with opened(path) as image:
-            if image.size[::-1] != grid.shape:
-                raise MaskSizeError(
-                    f"Mask {path} is {image.width}×{image.height}, but its image {owner} is "
-                    f"{grid}. Export the mask at the size of its image."
-                )
-            codes = _codes(image, path)
-        np.copyto(merged, codes, where=codes > 0)
-    return merged
+@dataclass(frozen=True)
+class MaskPictures(Drawing):
+    """A scan's mask files, laid over each other. `checked` refuses those that seem inverted."""
+
+    checked: bool = True
+
+    def regions(self, scan: Scan) -> Regions:
+        merged = np.zeros(scan.grid.shape[-2:], np.int32)
+        for path in self.files:
+            with opened(path) as image:
+                if image.size[::-1] != merged.shape or merged.size != np.prod(scan.grid.shape):
+                    raise MaskPictures((path,)).misfit(f"{image.width}×{image.height}", scan)
+                codes = _codes(image, path)
+            np.copyto(merged, codes, where=codes > 0)
+        if self.checked:
+            _check_background(merged, self.files[0])
+        names = {code: _code_name(code) for code in sorted(_codes_in(merged))}
+        return regions_in(merged.reshape(scan.grid.shape), names)
 
 
-class MaskSizeError(MedquorumError):
-    """A mask that does not lie on its image's grid."""
-
-
-def check_background(codes: Array, path: Path) -> None:
+def _check_background(codes: Array, path: Path) -> None:
     """Refuse a mask that is drawn on white or on a colour, which would be learnt as a label."""
     frame = np.concatenate([codes[0], codes[-1], codes[:, 0], codes[:, -1]])
     if np.count_nonzero(frame) > 0.98 * frame.size and np.ptp(codes):
@@ -60,14 +62,14 @@ def looks_like_mask(path: Path) -> bool:
     return sum(counts[-8:]) > 0.9 * sum(counts)
 
 
-def codes_in(codes: Array) -> set[int]:
+def _codes_in(codes: Array) -> set[int]:
     found = codes[codes > 0]
     if found.size and found.min() == found.max():
         return {int(found[0])}
     return set(np.unique(found).tolist())
 
 
-def code_name(code: int) -> str:
+def _code_name(code: int) -> str:
     return f"#{code - _COLOUR:06x}" if code >= _COLOUR else str(code)
 
 
@@ -83,7 +85,7 @@ def _codes(image: Image.Image, path: Path) -> Array:
     grey = image.mode == "L" and not image.has_transparency_data
     shades = np.asarray(image)[..., None] if grey else _flattened(image)
     codes = _packed(shades)
-    found = codes_in(codes)
+    found = _codes_in(codes)
     if not lossy and (len(found) <= 1 or max(found) <= MAX_LABELS):
         return codes
     if lossy and 0 < shades.max() <= _SAME_SHADE:

@@ -1,16 +1,21 @@
-"""The closed set of steps that a card can chain to get from a scan to an opinion."""
+"""The steps that take a picture whole."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from medquorum.base.errors import MedquorumError
 from medquorum.models.appearance import FEATURES, appearance, summarised
+from medquorum.models.opinion import Opinion, Planes
+from medquorum.models.part import Part
 from medquorum.models.runtime import Graph
-from medquorum.scans.scan import Array, Scan, resized
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import resized
+from medquorum.scans.scan import Scan
+
+LARGEST_SIZE = 2048
 
 _SHIFT = 5
 _FAMILIAR_TO_STRANGE = (0.8, 1.0)
@@ -20,54 +25,29 @@ _Features = Annotated[
 ]
 
 
-class Part(BaseModel):
-    """A piece of a card. Anything that is not described here is refused."""
+class Scaling(Part):
+    """8-bit pixels are scaled to 0..1, less `mean`, and divided by `std`."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, defer_build=True)
-
-
-def _nothing() -> Array:
-    return np.empty(0)
-
-
-@dataclass
-class Opinion:
-    """What one model makes of one scan. Each step fills in more of it.
-
-    `views` is views × labels × rows × columns of probabilities, and `outline` the model's answer
-    from them. Both cover the whole scan, at the network's resolution. `presence` is the log-odds
-    that each label is there at all, and `say` how much each should count, from 0 to 1.
-    """
-
-    scan: Scan
-    pixels: Array = field(default_factory=_nothing)
-    prepared: Array = field(default_factory=_nothing)
-    views: Array = field(default_factory=_nothing)
-    outline: Array = field(default_factory=_nothing)
-    presence: Array | None = None
-    say: Array | None = None
-    familiarity: float = 0.0
-    support: float | None = None
-
-
-class Prepare(Part):
-    """Stretch to a square, scale to 0..1, subtract `mean` and divide by `std`."""
-
-    step: Literal["prepare"] = "prepare"
-    size: int = Field(ge=16, le=1024)
-    channels: Literal[1, 3]
     mean: float = 0.0
     std: float = Field(default=1.0, gt=0)
-
-    def pixels(self, scan: Scan) -> Array:
-        return resized(scan.as_8bit(self.channels), (self.size, self.size))
 
     def normalised(self, pixels: Array) -> Array:
         return (pixels.astype(np.float32) - 255 * self.mean) / (255 * self.std)
 
+
+class Prepare(Scaling):
+    """Stretch to a square, and normalise."""
+
+    step: Literal["prepare"] = "prepare"
+    size: int = Field(ge=16, le=LARGEST_SIZE)
+    channels: Literal[1, 3]
+
+    def pixels(self, scan: Scan) -> Array:
+        return resized(scan.as_8bit(self.channels), (self.size, self.size))
+
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        opinion.pixels = self.pixels(opinion.scan)
-        opinion.prepared = self.normalised(opinion.pixels).transpose(2, 0, 1)
+        opinion.planes = Planes(self.pixels(opinion.scan)[None])
+        opinion.prepared = self.normalised(opinion.planes[0]).transpose(2, 0, 1)
 
 
 class Recognise(Part):
@@ -83,32 +63,43 @@ class Recognise(Part):
         return cls(centre=centre.round(3).tolist(), whitening=whitening.round(3).tolist())
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        distance = np.linalg.norm(self.whitening @ (appearance(opinion.pixels) - self.centre))
+        distance = np.linalg.norm(self.whitening @ (appearance(opinion.planes[0]) - self.centre))
         opinion.familiarity = float(np.interp(distance, _FAMILIAR_TO_STRANGE, (1, 0)))
 
 
-class Network(Part):
-    """Run a graph on the picture and on a second view of it, to see if it agrees with itself."""
+class TwoViews(Part):
+    """A graph runs on a picture and on a second view of it, to see if it agrees with itself."""
 
-    step: Literal["network"] = "network"
     graph: str
     second_view: Literal["mirror", "shift"] = "mirror"
-    average_views: bool = True
 
-    def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        picture = opinion.prepared
+    def views(self, picture: Array, graphs: Mapping[str, Graph]) -> tuple[Array, Array | None]:
+        """Each view's outlines, turned back to the picture's, and its presence."""
         mirror = self.second_view == "mirror"
         second = picture[..., ::-1] if mirror else _shifted(picture, _SHIFT)
         outputs = graphs[self.graph](np.stack([picture, second]))
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise MedquorumError("the network's output is not a number")
         views = outputs["outline"].clip(0, 1)
+        if views.ndim != 4 or len(views) != 2 or not views.size or views.dtype != np.float32:
+            raise MedquorumError("its output does not fit its labels")
         back = -round(_SHIFT * views.shape[-1] / picture.shape[-1])
         views[1] = views[1, ..., ::-1] if mirror else _shifted(views[1], back)
-        used = slice(None if self.average_views else 1)
-        opinion.views, opinion.outline = views, views[used].mean(axis=0)
-        if "presence" in outputs:
-            opinion.presence = outputs["presence"][used].mean(axis=0)
+        return views, outputs.get("presence")
+
+
+class Network(TwoViews):
+    """Run a graph on the whole picture."""
+
+    step: Literal["network"] = "network"
+    average_views: bool = True
+
+    def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
+        views, presence = self.views(opinion.prepared, graphs)
+        opinion.votes = views.mean(axis=0)
+        opinion.outline = opinion.votes if self.average_views else views[0]
+        if presence is not None:
+            opinion.presence = presence.mean(axis=0) if self.average_views else presence[0]
 
 
 class Gate(Part):
@@ -145,9 +136,6 @@ class Witness(Part):
             self.typical - self.faint, 1
         )
         opinion.support = min(max(strength, -1), 1)
-
-
-Step = Annotated[Prepare | Recognise | Network | Gate | Witness, Field(discriminator="step")]
 
 
 def _presence(opinion: Opinion) -> Array:

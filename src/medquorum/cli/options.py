@@ -1,0 +1,46 @@
+"""The arguments and options that several commands share."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+_ABOUT = "Reading the scans"
+
+Data = Annotated[Path, Argument(help="A folder or zip of scans and masks.")]
+Output = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
+MODEL = Option("--model", "-m", help="A model file or panel folder. Repeats.")
+Fusion = Annotated[str | None, Option(metavar="NAME", help="quorum (default), majority or mean.")]
+Encoder = Annotated[
+    Path | None, Option(metavar="FILE", help="The pretrained encoder, where there is no network.")
+]
+
+
+def _about(metavar: str, text: str) -> object:
+    return Option(metavar=metavar, help=text, rich_help_panel=_ABOUT)
+
+
+Where = Annotated[
+    list[str] | None,
+    _about("COLUMN=VALUE", "Keep the cases whose table row or tags match. Repeats."),
+]
+Split = Annotated[
+    str | None,
+    _about("TABLE|COLUMN", "Your own split, or auto to ignore train/ and test/ folders."),
+]
+Labels = Annotated[list[str] | None, _about("NAME,...", "The structures to learn and score.")]
+LabelMap = Annotated[
+    list[str] | None, _about("OLD=NEW", "Rename or merge labels; OLD=ignore drops one. Repeats.")
+]
+LabelColumn = Annotated[str | None, _about("COLUMN", "The column that holds the class.")]
+PatientFrom = Annotated[
+    str | None, _about("REGEX|COLUMN", "Where in a scan's path, or its table, the patient is.")
+]
+Sequences = Annotated[
+    list[str] | None, _about("NAME,...", "Which of each scan's sequences to use.")
+]
+Undrawn = Annotated[
+    str | None, _about("unlabelled|empty", "What slices and frames with no outline are.")
+]
+Crop = Annotated[str | None, _about("top=60,...", "Margins to cut off pictures, in pixels or %.")]
+Modality = Annotated[str | None, _about("NAME", "Such as US or CT, where the files do not say.")]
