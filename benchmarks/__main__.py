@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from benchmarks import accuracy, copies, peer, speed
+from benchmarks import accuracy, copies, peer, reading, robustness, speed
 from benchmarks.study import RUNS, Study
 
 PARTS = {
@@ -15,10 +15,14 @@ PARTS = {
     "peer": peer.time_to_dice,
     "copies": copies.against_reference,
     "speed": speed.prediction,
+    "series": reading.series,
+    "inspect": reading.inspection,
+    "guard": robustness.guard,
+    "marks": robustness.marks,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("data", type=Path, help="holds busi, bus-bra, breast and busi-duplicates.csv")
+parser.add_argument("data", type=Path, help="holds ultrasound, lung and histology")
 parser.add_argument("parts", nargs="*", help=f"any of: {', '.join(PARTS)}")
 arguments = parser.parse_args()
 

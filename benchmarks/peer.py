@@ -12,12 +12,12 @@ from benchmarks.accuracy import figures, rows_of
 from benchmarks.study import RUNS, Study, seconds_of
 from medquorum.base.machine import reuse_freed_memory
 from medquorum.datasets.dataset import open_dataset
-from medquorum.datasets.splits import given_split
+from medquorum.datasets.splits import given_sides, given_split
 from medquorum.models.steps import Prepare
 from medquorum.scans.pictures import write_png
 from medquorum.scans.resizing import resized
 from medquorum.training.augment import reframed
-from medquorum.training.samples import Order, as_tensors, load_samples
+from medquorum.training.samples import Order, Pictures, as_tensors
 
 SITE = "busi0"
 SECONDS = 20 * 60
@@ -41,8 +41,8 @@ def _train_and_predict(study: Study, masks: Path) -> None:
     import segmentation_models_pytorch as smp
 
     dataset = open_dataset(study.folder(SITE))
-    split = given_split(dataset, study.split(SITE))
-    samples = load_samples(split.train, dataset.label_codes(), PREPARE)
+    split = given_split(dataset, given_sides(dataset, study.split(SITE)))
+    samples = Pictures(dataset, split.train, PREPARE).samples
     reuse_freed_memory()
     torch.manual_seed(0)
     network = smp.Unet("tu-resnet18.a1_in1k", encoder_weights=True, in_channels=1).to(

@@ -1,6 +1,5 @@
 """Prediction time and memory, each beside its yardstick in the same run."""
 
-import subprocess
 import sys
 import tempfile
 import time
@@ -11,18 +10,11 @@ from statistics import median
 import torch
 
 import medquorum
-from benchmarks.study import MEDQUORUM, SCANNERS, Study, timed
+from benchmarks.study import MEDQUORUM, SCANNERS, Study, timed, timed_with_memory
 from medquorum.base.machine import reuse_freed_memory
 from medquorum.scans.resizing import resized
 from medquorum.training.networks.unet import UNet
 from medquorum.training.recipes import RECIPES
-
-# A fresh parent, because a child's peak memory starts from its parent's.
-_PEAK = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 // 10**6)
-"""
 
 
 def prediction(study: Study) -> dict[str, object]:
@@ -70,11 +62,7 @@ def _whole_process(study: Study, members: list[Path]) -> dict[str, object]:
             for n in range(9)
         ]
         ours, torch_alone = map(median, zip(*rounds, strict=True))
-        began = time.perf_counter()
-        peak = subprocess.check_output(
-            [sys.executable, "-c", _PEAK, *map(str, predict(folder, "all"))]
-        )
-        seconds = time.perf_counter() - began
+        seconds, peak = timed_with_memory(*predict(folder, "all"))
         again = timed(*predict(folder, "all"))
     return {
         "one picture, three members (s)": round(ours, 2),
@@ -82,5 +70,5 @@ def _whole_process(study: Study, members: list[Path]) -> dict[str, object]:
         "share": round(ours / torch_alone, 2),
         "BUS-BRA, three members (s)": round(seconds, 1),
         "the same again (s)": round(again, 1),
-        "peak MB": int(peak),
+        "peak MB": peak,
     }

@@ -20,6 +20,14 @@ MEDQUORUM = Path(sys.executable).with_name("medquorum")
 SCANNERS = {"logiq7": "GE Logiq 7 @10-14MHz", "logiq5": "GE Logiq 5 @10-12MHz"}
 FOLDS = range(3)
 
+# A fresh parent, because a child's peak memory starts from its parent's.
+_PEAK = """
+import resource, subprocess, sys, time
+began = time.perf_counter()
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def timed(*command: object, **environment: str) -> float:
     """Seconds for a whole process."""
@@ -30,9 +38,16 @@ def timed(*command: object, **environment: str) -> float:
     return time.perf_counter() - began
 
 
+def timed_with_memory(*command: object, **environment: str) -> tuple[float, int]:
+    """Seconds and peak MB for a whole process."""
+    watched = [sys.executable, "-c", _PEAK, *map(str, command)]
+    seconds, kilobytes = subprocess.check_output(watched, env=os.environ | environment).split()
+    return float(seconds), int(kilobytes) * 1024 // 10**6
+
+
 class Study:
-    def __init__(self, data: Path) -> None:
-        self.data = data
+    def __init__(self, root: Path) -> None:
+        self.root, self.data = root, root / "ultrasound"
         RUNS.mkdir(exist_ok=True)
 
     @cached_property

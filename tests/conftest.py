@@ -1,5 +1,6 @@
 import pytest
 from hypothesis import HealthCheck, settings
+from makers import chest, nifti
 
 import medquorum
 from medquorum.datasets.phantoms import Scanner, write_site
@@ -49,3 +50,19 @@ def trained(shared_home, site, tmp_path_factory):
     """The default recipe, trained long enough to be good on phantoms."""
     output = tmp_path_factory.mktemp("trained") / "site.mqm"
     return medquorum.train(site, output, steps=150, modality="us", credits=["Phantoms"])
+
+
+@pytest.fixture(scope="session")
+def chests(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("chests")
+    for seed in range(8):
+        voxels, labels = chest(seed)
+        nifti(folder / "images" / f"c{seed}.nii.gz", voxels)
+        nifti(folder / "masks" / f"c{seed}.nii.gz", labels)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def lung_model(shared_home, chests, tmp_path_factory):
+    output = tmp_path_factory.mktemp("lungs") / "lungs.mqm"
+    return medquorum.train(chests, output, steps=120, label_map="1=right,2=left")

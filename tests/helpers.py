@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -8,6 +9,8 @@ import onnx
 import pytest
 from PIL import Image
 
+from medquorum.datasets.dataset import open_dataset
+from medquorum.datasets.options import Choices
 from medquorum.datasets.phantoms import Scanner, phantom
 from medquorum.models import archive
 from medquorum.models.card import Card
@@ -85,3 +88,23 @@ def write_model(path, network=None, *, say=None, size=64, **fields):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(archive.pack(parts))
     return path
+
+
+def dice(one, other):
+    return 2 * np.count_nonzero(one & other) / (np.count_nonzero(one) + np.count_nonzero(other))
+
+
+def drawn(folder, **options):
+    """The labels of a folder's first case, as training gets them."""
+    dataset = open_dataset(folder, choices=Choices.of(options))
+    assert dataset.cases, dataset.problems
+    return dataset.load(dataset.cases[0])[1].labels
+
+
+def kinds(inspection, effect=None):
+    return [problem.kind for problem in inspection.problems if effect in (None, problem.effect)]
+
+
+def needs(*programs):
+    missing = [program for program in programs if not shutil.which(program)]
+    return pytest.mark.skipif(bool(missing), reason=f"{missing} is not installed")

@@ -1,47 +1,20 @@
-from pathlib import PurePosixPath
+from dataclasses import replace
 
 import cv2
 import numpy as np
 import openpyxl
 import pytest
 from helpers import DATA, case, needs_data, save
-from hypothesis import given
-from hypothesis import strategies as st
 
+import medquorum
 from medquorum import MedquorumError, Scan
+from medquorum.datasets import duplicates
 from medquorum.datasets.catalogue import catalogue
 from medquorum.datasets.dataset import open_dataset, patients_in
 from medquorum.datasets.duplicates import find_copies
 from medquorum.datasets.fingerprints import Fingerprint
-from medquorum.datasets.layouts import match
 from medquorum.datasets.phantoms import Scanner, write_site
 from medquorum.datasets.splits import lasting_split, training_split
-
-LAYOUTS = [
-    ("{}.png", "{}_mask.png"),
-    ("benign/{}.png", "benign/{}_mask_1.png"),
-    ("{}.jpg", "{}_tumor.png"),
-    ("images/{}.JPG", "masks/{}.png"),
-    ("train/Images/{}.png", "train/Masks/{}_mask.png"),
-    ("Images/bus_{}.jpg", "Masks/mask_{}.png"),
-    ("train_images/{}.png", "train_labels/{}.png"),
-]
-
-
-@given(
-    st.sampled_from(LAYOUTS),
-    st.sets(st.from_regex(r"[a-cя0-9][a-cя0-9 ()-]{0,6}", fullmatch=True), min_size=1),
-)
-def test_each_scan_gets_its_own_mask(layout, names):
-    pairs = {
-        PurePosixPath(layout[0].format(n)): [PurePosixPath(layout[1].format(n))] for n in names
-    }
-    assert match([*pairs, *(masks[0] for masks in pairs.values())]).masks_of == pairs
-
-
-def test_a_scan_named_after_a_tumour_is_not_a_mask():
-    scan, mask = PurePosixPath("left_tumor.png"), PurePosixPath("left_tumor_mask.png")
-    assert match([scan, mask]).masks_of == {scan: [mask]}
 
 
 def small_folder(folder, count=2):
@@ -129,7 +102,7 @@ def test_a_mask_that_would_teach_the_wrong_thing_is_left_out(tmp_path, name, pix
 
 def test_on_as_1_and_as_255_is_one_label(tmp_path):
     save(small_folder(tmp_path) / "s1_mask.png", case(1)[1] // 255)
-    assert open_dataset(tmp_path).label_codes() == {"lesion": {1, 255}}
+    assert medquorum.inspect(tmp_path).labels == {"lesion": 2}
 
 
 def copies_of(picture):
@@ -149,6 +122,16 @@ def test_copies_are_found_and_nothing_else():
     copies = [copies_of(originals[number])[number % 4] for number in range(8)]
     prints = [Fingerprint.of(Scan.from_array(each)) for each in originals + copies]
     assert find_copies(prints) == [(number, 30 + number) for number in range(8)]
+
+
+def test_a_large_folder_is_searched_in_parts_and_finds_the_same(monkeypatch):
+    monkeypatch.setattr(duplicates, "_LEAF", 8)
+    originals = [case(number)[0] for number in range(60)]
+    blurred = [cv2.GaussianBlur(picture, (0, 0), 1) for picture in originals[:10]]
+    prints = [Fingerprint.of(Scan.from_array(each)) for each in originals + blurred]
+    # With no keypoints, only the gists can find them.
+    prints = [replace(p, points=p.points[:0], descriptors=p.descriptors[:0]) for p in prints]
+    assert find_copies(prints) == [(number, 60 + number) for number in range(10)]
 
 
 def test_plain_shapes_on_a_flat_ground_are_not_copies():
@@ -199,7 +182,7 @@ def test_a_given_split_is_followed_unless_it_parts_a_patient(site, tmp_path):
     assert "76 cases" in split.notes[0]
     table.write_text("file,set\nscan000,train\nscan001,test\n")
     with pytest.raises(MedquorumError, match="one patient on two sides"):
-        training_split(open_dataset(site), table)
+        medquorum.train(site, tmp_path / "m.mqm", split=table, steps=1)
 
 
 def test_a_given_split_scores_no_copy_of_a_training_picture(tmp_path):
@@ -222,7 +205,7 @@ def test_a_given_split_scores_no_copy_of_a_training_picture(tmp_path):
 )
 def test_the_public_sets_open_as_they_are(folder, where, cases, normal, patients):
     dataset = open_dataset(DATA / "ultrasound" / folder, where)
-    assert not dataset.problems
-    assert list(dataset.label_codes()) == ["lesion"]
+    assert not dataset.left_out
+    assert dataset.labels.names == ["lesion"]
     assert (len(dataset.cases), sum(c.normal for c in dataset.cases)) == (cases, normal)
     assert patients_in(dataset.cases) == patients

@@ -84,5 +84,6 @@ def test_measurements():
         "area_px": 140,
         "diameter_px": 40,
         "area_mm2": 35,
+        "volume_ml": None,
         "diameter_mm": 20,
     }

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from helpers import cli, dark_box, darkness, write_model
+from helpers import cli, dark_box, darkness, graph, write_model
 
 import medquorum
 from medquorum import MedquorumError
@@ -119,3 +119,42 @@ def test_one_broken_file_does_not_hide_the_members(members, tmp_path):
         True,
         True,
     )
+
+
+def two_labels(path, labels):
+    """The first label is what is black, and the second what is white."""
+    body = """
+        half = Constant <value = float {0.9}> ()
+        tenth = Constant <value = float {0.1}> ()
+        black = Less(x, tenth)
+        white = Greater(x, half)
+        both = Concat <axis = 1> (black, white)
+        outline = Cast <to = 1> (both)
+    """
+    return write_model(path, graph(body, "float[N,2,H,W] outline"), labels=labels)
+
+
+def test_members_with_unnamed_labels_vote_together_only_with_a_map(tmp_path):
+    named = two_labels(tmp_path / "south.mqm", ["Liver", "tumour"])
+    unnamed = two_labels(tmp_path / "north.mqm", ["1", "2"])
+    assert medquorum.load(unnamed).labels == ["1", "2"]
+    with pytest.raises(MedquorumError, match="--label-map north:1=NAME"):
+        medquorum.load([unnamed, two_labels(tmp_path / "west.mqm", ["1", "3"])])
+
+    def outlined(label_map):
+        panel = medquorum.load([named, unnamed], "majority", label_map=label_map)
+        return panel.predict(BANDS).mask.labels[[8, 56], 0].tolist()
+
+    assert outlined("north:1=liver,north:2=tumour") == [1, 2]
+    assert outlined("north:2=liver,north:1=tumour") == [1, 1]
+    assert outlined("1=organ,2=organ,liver=organ,tumour=organ") == [1, 1]
+    assert outlined({1: "ignore", "liver": "ignore", 2: "tumour"}) == [0, 1]
+
+
+def test_a_panel_folder_keeps_its_label_map(tmp_path):
+    files = two_labels(tmp_path / "a.mqm", ["x", "y"]), two_labels(tmp_path / "b.mqm", ["1", "2"])
+    panel = tmp_path / "panel"
+    assert cli("panel", "add", panel, *files).returncode == 2
+    assert cli("panel", "add", panel, *files, "--label-map", "b:1=x,b:2=y").returncode == 0
+    (panel / "b.mqm").rename(panel / "renamed.mqm")
+    assert medquorum.load(panel).predict(BANDS).labels_found() == ["x", "y"]

@@ -5,20 +5,22 @@ import cv2
 import numpy as np
 import pytest
 from helpers import case, save
-from medquorum.scans.masks import codes_in, read_codes
 from PIL import Image
 
 import medquorum
 from medquorum import MedquorumError
 from medquorum.metrics.overlap import overlap_scores
-from medquorum.scans.grid import Grid
+from medquorum.scans.drawings.drawing import painted
+from medquorum.scans.drawings.pictures import MaskPictures
 
 PICTURE, MASK = case(0)
 ON = MASK > 0
 
 
 def codes(*paths):
-    return read_codes(paths, Grid(MASK.shape), "scan.png")
+    scan = medquorum.Scan.from_array(PICTURE)
+    regions = MaskPictures(paths).regions(scan)
+    return painted(scan, regions, lambda name: int(name) if name.isdigit() else 1)
 
 
 def test_grey_saved_as_colour_is_the_same_scan(tmp_path):
@@ -30,6 +32,15 @@ def test_grey_saved_as_colour_is_the_same_scan(tmp_path):
 def test_sixteen_bits_are_not_clipped(tmp_path):
     scan = medquorum.read(save(tmp_path / "deep.png", PICTURE.astype(np.uint16) * 16))
     assert np.corrcoef(scan.as_8bit(1).ravel(), PICTURE.ravel())[0, 1] > 0.999
+
+
+@pytest.mark.parametrize(
+    ("name", "mode"),
+    [("a [1].PNG", "P"), ("снимок (2).Tiff", "RGBA"), ("超音波.BMP", "L"), ("b.png", "LA")],
+)
+def test_palettes_alpha_and_names_of_any_kind(tmp_path, name, mode):
+    Image.fromarray(PICTURE).convert(mode).save(tmp_path / name)
+    assert np.array_equal(medquorum.read(tmp_path).pixels[..., 0], PICTURE)
 
 
 def test_exif_rotation_is_applied(tmp_path):
@@ -75,7 +86,7 @@ FORMS = {
 @pytest.mark.parametrize("name", FORMS)
 def test_every_form_of_a_mask_gives_one_label(tmp_path, name):
     found = codes(save(tmp_path / name, FORMS[name]))
-    assert len(codes_in(found)) == 1
+    assert len(MaskPictures((tmp_path / name,)).regions(medquorum.Scan.from_array(PICTURE))) == 1
     assert overlap_scores(ON, found > 0)["dice"] > 0.98
 
 

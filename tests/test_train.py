@@ -212,7 +212,7 @@ def with_three_cases(folder):
         (emptied, "holds no"),
         (with_a_misfit, r"scan002.png is 60×50, but its image .* is 240×200"),
         (with_three_cases, "too few cases"),
-        (lambda folder: shutil.rmtree(folder / "masks"), "no pictures with masks"),
+        (lambda folder: shutil.rmtree(folder / "masks"), "no scans with masks"),
     ],
 )
 def test_a_folder_that_cannot_be_trained_on(tiny, tmp_path, spoil, message):

@@ -99,12 +99,11 @@ def list_folder(
     found = find_scans(files, named=not folder)
     documents = read_documents(found.others, drawings=drawings)
     found.problems += problems + documents.problems
-    scans = found.scans
-    if sequences is not None:
+    sources = {source.name_in(root): source for source in found.scans}
+    if sequences is not None and any(source.is_volume for source in found.scans):
         channels = {folder: each.channels for folder, each in documents.descriptions.items()}
-        scans = stacked(scans, channels, sequences)
-    sources = {source.name_in(root): source for source in scans}
-    if any(source.tags for source in scans):
+        sources = {each.name_in(root): each for each in stacked(sources, channels, sequences)}
+    if any(source.tags for source in found.scans):
         sources = {name: sources[name] for name in sorted(sources, key=natural_order)}
     return Listing(root, sources, found, documents)
 

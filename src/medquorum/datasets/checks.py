@@ -50,7 +50,7 @@ def stop_on_worst(dataset: Dataset, problems: Sequence[Problem]) -> None:
 
 
 def _kind_of(doubt: str) -> str:
-    return "uneven slices" if "uneven" in doubt or "several images" in doubt else "geometry"
+    return "uneven slices" if "slice" in doubt or "several images" in doubt else "geometry"
 
 
 def kind_of_scan(case: Case) -> str:

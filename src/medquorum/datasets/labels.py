@@ -37,6 +37,9 @@ class Labels:
         places = {label_key(name): place for place, name in enumerate(names, 1)}
         if len(names) == len(self.names) == 1:
             return replace(self, names=list(names))
+        if self.names == [ONE_LABEL] and self.numbers.keys() <= set(names):
+            # These cases happen to show only one of the model's numbered labels.
+            return Labels(list(names), {own: places[label_key(own)] for own in self.numbers})
         if not all(label_key(name) in places for name in self.names):
             raise MedquorumError(
                 f"The masks in {root} have the labels {listed(self.names)}, but the model has "

@@ -77,6 +77,14 @@ def match(
     return layout
 
 
+def drawn_or_drawing(names: Sequence[str]) -> set[str]:
+    """The masks among these, and the scans that have a mask of exactly their own name."""
+    files = [_File.of(name) for name in names]
+    masks = [file for file in files if _in_mask_folder(file) or _named_as_mask(file, set())]
+    keys = {(mask.place, stem) for mask in masks for stem in (mask.stem, *_owner_stems(mask))}
+    return {file.name for file in files if (file.place, file.stem) in keys}
+
+
 class _Owners:
     def __init__(self, scans: Sequence[_File]) -> None:
         self._indexes: list[dict[Key, list[str]]] = [defaultdict(list) for _ in range(4)]

@@ -6,8 +6,8 @@ import numpy as np
 from medquorum.scans.resizing import shrunk
 from medquorum.scans.scan import Scan
 
-_SIDE = 512
-_STROKE = np.ones((5, 5), np.uint8)
+_SIDE = 320
+_STROKE = np.ones((3, 3), np.uint8)
 
 
 def has_colour_overlay(scan: Scan) -> bool:
@@ -23,4 +23,4 @@ def has_lettering(scan: Scan) -> bool:
     """Thin strokes far brighter than what is around them, as text and calipers are."""
     grey = shrunk(scan.as_8bit(1)[..., 0], _SIDE)
     standing_out = cv2.morphologyEx(grey, cv2.MORPH_TOPHAT, _STROKE)
-    return bool(np.count_nonzero(standing_out > 130) > 12)
+    return bool(np.count_nonzero(standing_out > 130) > 15)

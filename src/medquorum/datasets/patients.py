@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from medquorum.base.errors import MedquorumError
 from medquorum.datasets.name_index import without_padding
+from medquorum.datasets.sequences import SEQUENCE
 from medquorum.datasets.tables import Facts, has_value
 from medquorum.scans.names import stem_of, whole_of
 from medquorum.scans.source import Source
@@ -51,7 +52,12 @@ def _by_scheme(name: str) -> str | None:
 
 
 def _own_name(name: str) -> str:
-    return stem_of(whole_of(name)).removesuffix("_0000")
+    """Less a last part that names the sequence."""
+    stem = stem_of(whole_of(name))
+    named = SEQUENCE.fullmatch(stem)
+    return (
+        named[1] if named and named[1] and (named[2] == "0000" or not named[2].isdigit()) else stem
+    )
 
 
 def _as_told(given: str, facts: Mapping[str, Facts]) -> Callable[[str], str | None]:

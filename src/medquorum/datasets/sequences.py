@@ -2,15 +2,16 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from medquorum.base.files import natural_order
+from medquorum.datasets.layouts import drawn_or_drawing
 from medquorum.datasets.sheets import plain
 from medquorum.scans.names import stem_of
 from medquorum.scans.source import Sequences, Source
 
-_SEQUENCE = re.compile(
+SEQUENCE = re.compile(
     r"(?:(.+?)[ _.-])?"
     r"(t1(?:w|n|c|ce|gd)?|t2(?:w|f)?|flair|stir|adc|dwi|hbv|pd|swi|ct|pet|suv|000\d)",
     re.IGNORECASE,
@@ -18,18 +19,22 @@ _SEQUENCE = re.compile(
 
 
 def stacked(
-    sources: Iterable[Source], channel_names: Mapping[Path, Sequence[str]], wanted: Sequence[str]
+    sources: Mapping[str, Source],
+    channel_names: Mapping[Path, Sequence[str]],
+    wanted: Sequence[str],
 ) -> list[Source]:
     """Join sequences into one source each. `wanted` picks some of them, in that order.
 
     `channel_names` has the names that an nnU-Net folder gives to its numbers.
     """
     groups: dict[tuple[Path, str] | Source, dict[str, Source]] = defaultdict(dict)
-    for source in sources:
+    # Sequences that were outlined one by one are cases of their own.
+    apart = drawn_or_drawing([name for name, source in sources.items() if source.is_volume])
+    for name, source in sources.items():
         named = (
-            source.is_volume and not source.part and _SEQUENCE.fullmatch(stem_of(source.path.name))
+            source.is_volume and not source.part and SEQUENCE.fullmatch(stem_of(source.path.name))
         )
-        if named and (named[1] or not named[2].isdigit()):
+        if named and name not in apart and (named[1] or not named[2].isdigit()):
             group, sequence = groups[source.path.parent, named[1] or ""], named[2].lower()
             if sequence not in group:
                 group[sequence] = source

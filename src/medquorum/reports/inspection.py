@@ -85,7 +85,13 @@ def sheet_path(output: Path) -> Path:
 
 def write_contact_sheet(page: Path, inspection: Inspection, dataset: Dataset) -> None:
     by_class = defaultdict(list)
-    for case in dataset.cases:
+    # One frame stands for a loop: a drawn one, if there is any.
+    by_file = {c.entry.source.files: c for c in sorted(dataset.cases, key=lambda c: not c.normal)}
+    for case in (
+        c
+        for c in dataset.cases
+        if not c.entry.source.is_frame or c is by_file[c.entry.source.files]
+    ):
         by_class[case.entry.facts.label or ("Normal" if case.normal else "Cases")].append(case)
     volumes = any(case.survey.is_volume for case in dataset.cases)
     share = max(1, (_VOLUMES if volumes else _PICTURES) // max(1, len(by_class)))

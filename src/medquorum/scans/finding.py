@@ -91,6 +91,10 @@ def find_scans(files: Iterable[Path], *, named: bool = False) -> Found:
     if dicom:
         from medquorum.scans.dicom.series import sort_files
 
+        # An empty file among DICOM files of the same ending is a copy that failed.
+        kinds = {(file.parent, file.suffix) for file in dicom}
+        alike = (file for file in found.others if (file.parent, file.suffix) in kinds)
+        dicom += [file for file in alike if zips.exists(file) and not zips.size_of(file)]
         result = sort_files(dicom)
         found.scans += result.scans
         found.dicom_drawings, found.problems = result.drawings, result.problems

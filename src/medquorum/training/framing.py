@@ -22,6 +22,7 @@ from medquorum.training.recipes.recipe import Recipe
 
 # Lesions narrower than this many of the network's pixels are lost, and so get the second.
 _LOST, _ENOUGH = 5, 10
+_SMALLEST_TILE = 64
 _MEASURED_PICTURES, _MEASURED_VOLUMES = 32, 6
 
 
@@ -113,11 +114,15 @@ def _for_volumes(
 
     widths, values = zip(*each_case(measured, drawn), strict=True)
     prepare = recipe.prepare(False)
-    prepare = prepare.model_copy(update={"size": recipe.slice_size or prepare.size})
-    spacing, width = field / prepare.size, np.quantile(widths, 0.25)
+    size = recipe.slice_size or prepare.size
+    spacing, width = field / size, np.quantile(widths, 0.25)
     if width / spacing < _LOST:
         spacing = width / _ENOUGH
-    spacing = max(spacing, usual[across].min())
+    # Small volumes are enlarged a little, since the network's outline has half their resolution.
+    spacing = max(
+        spacing, usual[across].min() / (2 if field / usual[across].min() < size / 2 else 1)
+    )
+    size = min(size, max(_SMALLEST_TILE, 32 * math.ceil(field / spacing / 32 - 1e-6)))
     # Averaging slices would blur the few that were drawn on into those that were not.
     sparse = dataset.choices.undrawn == "unlabelled"
     thickness = spacings[:, axis].min() if sparse else max(usual[axis], spacing)
@@ -128,7 +133,7 @@ def _for_volumes(
         sequences=cases[0].survey.channels,
         window=_window(np.concatenate(values)) if cases[0].survey.units == HOUNSFIELD else None,
     )
-    return Framing(prepare, first)
+    return Framing(prepare.model_copy(update={"size": size}), first)
 
 
 def _window(inside: Array) -> tuple[float, float]:

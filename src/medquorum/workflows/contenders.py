@@ -9,7 +9,7 @@ from medquorum.base.files import walk
 from medquorum.datasets.dataset import Case
 from medquorum.datasets.labels import Labels
 from medquorum.datasets.layouts import Layout, match
-from medquorum.datasets.own_files import VIEWS
+from medquorum.datasets.own_files import JOURNAL, VIEWS
 from medquorum.datasets.pairing import named_drawings
 from medquorum.panels.panel import Panel
 from medquorum.scans.drawings.drawing import Drawing, painted
@@ -88,7 +88,7 @@ class MaskFolder:
         count = len(self._labels.names)
         if count == 1 and len(found) <= 1:
             numbers = numbers | {"1": 1, "255": 1}
-        elif not found <= numbers.keys():
+        elif (self._folder / JOURNAL).exists() or not found <= numbers.keys():
             # `predict` numbers the labels from 1, whatever values the dataset's masks use.
             numbers = {str(number): number for number in range(1, count + 1)}
         if stray := found - numbers.keys():

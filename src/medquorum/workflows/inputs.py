@@ -72,7 +72,11 @@ def find_inputs(
         )
     batch = _Batch()
     named = find_scans([path for path in paths if not as_folder(path)], named=True)
-    scans = named.scans if sequences is None else stacked(named.scans, {}, sequences)
+    scans = named.scans
+    if sequences is not None:
+        scans = stacked(
+            {f"{n}/{each.path.name}": each for n, each in enumerate(scans)}, {}, sequences
+        )
     batch.readings |= dict.fromkeys(scans, reading)
     batch.note(named, reading)
     for path in filter(as_folder, paths):

@@ -55,7 +55,8 @@ def sort_files(files: Iterable[Path]) -> Sorted:
                 skipped["a plan of its series' slices", header.series].append(header)
             else:
                 volumes += [each for copy in _by_folder(stack) for each in _volumes(copy)]
-    found.scans += _told_apart(volumes)
+    broken = {Path(problem.file).parent: Path(problem.file).name for problem in found.problems}
+    found.scans += _told_apart([_beside_broken(volume, broken) for volume in volumes])
     for (reason, _), headers in skipped.items():
         more = f" and {counted(len(headers) - 1, 'more file')}" if len(headers) > 1 else ""
         file = headers[0].file
@@ -183,6 +184,15 @@ def _folder_of(files: Sequence[Path]) -> Path:
     if len({folder.is_absolute() for folder in folders}) > 1:
         folders = {folder.absolute() for folder in folders}
     return Path(os.path.commonpath(folders))
+
+
+def _beside_broken(volume: DicomVolume, broken: dict[Path, str]) -> DicomVolume:
+    """A lost first or last slice leaves no gap to tell by."""
+    names = (broken[file.parent] for file in volume.files if file.parent in broken)
+    if len(volume.files) > 1 and (name := next(names, None)):
+        doubt = f"It may lack a slice: {name} beside it cannot be read."
+        return replace(volume, doubts=(*volume.doubts, doubt))
+    return volume
 
 
 def _told_apart(volumes: Sequence[DicomVolume]) -> Iterator[Source]:

@@ -77,7 +77,7 @@ class Quick(Recipe):
         random: np.random.Generator,
     ) -> tuple[Array, Array]:
         # Small pictures first: they teach where lesions are at a third of the cost.
-        size = traits.size - 32 * ((fraction < 0.15) + (fraction < 0.55))
+        size = max(64, traits.size - 32 * ((fraction < 0.15) + (fraction < 0.55)))
         if traits.slices:
             picture, masks = reframed(picture, masks, size, not traits.sided, random)
             return retoned(picture, random), masks
