@@ -5,18 +5,20 @@ from itertools import combinations
 
 from benchmarks.study import Study
 from medquorum.base.machine import in_parallel
-from medquorum.datasets.dataset import open_dataset
+from medquorum.datasets.dataset import Dataset, open_dataset
 from medquorum.datasets.duplicates import find_copies
 from medquorum.datasets.fingerprints import Fingerprint
+
+
+def _groups(dataset: Dataset) -> list[list[str]]:
+    return [[case.name for case in group] for group in dataset.duplicate_groups()]
 
 
 def against_reference(study: Study) -> dict[str, object]:
     groups = study.reference_groups
     listed = {frozenset(p) for p in combinations(groups, 2) if groups[p[0]] == groups[p[1]]}
     busi = open_dataset(study.data / "busi")
-    found = {
-        frozenset(pair) for group in busi.duplicate_groups() for pair in combinations(group, 2)
-    }
+    found = {frozenset(pair) for group in _groups(busi) for pair in combinations(group, 2)}
 
     began = time.perf_counter()
     find_copies(list(in_parallel(lambda case: Fingerprint.of(case.entry.scan()), busi.cases)))
@@ -29,7 +31,5 @@ def against_reference(study: Study) -> dict[str, object]:
         "recall": round(len(found & listed) / len(listed), 3),
         "precision": round(len(found & listed) / len(found), 3),
         "seconds": round(seconds, 1),
-        "across BUS-BRA patients": [
-            g for g in bra.duplicate_groups() if len({patient[n] for n in g}) > 1
-        ],
+        "across BUS-BRA patients": [g for g in _groups(bra) if len({patient[n] for n in g}) > 1],
     }

@@ -183,12 +183,16 @@ def _grouped(
 
 def groups_sharing(keys: Sequence[Iterable[Hashable]]) -> list[int]:
     """A group number for each item, such that items with a key in common are in one group."""
-    from scipy.cluster.hierarchy import DisjointSet
+    parents = list(range(len(keys)))
 
-    joined = DisjointSet(range(len(keys)))
+    def root(item: int) -> int:
+        while parents[item] != item:
+            parents[item] = item = parents[parents[item]]
+        return item
+
     first: dict[Hashable, int] = {}
     for item, own in enumerate(keys):
         for key in own:
-            joined.merge(item, first.setdefault(key, item))
-    numbers: dict[int, int] = {}
-    return [numbers.setdefault(joined[item], len(numbers)) for item in range(len(keys))]
+            one, other = sorted([root(item), root(first.setdefault(key, item))])
+            parents[other] = one
+    return [root(item) for item in range(len(keys))]

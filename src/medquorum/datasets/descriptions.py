@@ -26,7 +26,8 @@ class Documents:
     problems: list[Problem] = field(default_factory=list)
 
     def describing(self, scan: Path) -> Description | None:
-        return next(filter(None, map(self.descriptions.get, scan.parents[:2])), None)
+        folders = scan.parents[:2] if self.descriptions else ()
+        return next(filter(None, map(self.descriptions.get, folders)), None)
 
 
 def read_documents(files: Iterable[Path], *, drawings: bool = True) -> Documents:

@@ -16,6 +16,7 @@ _MIN_GIST = 0.6
 _COMMON = 40
 # In a large folder, gists are compared only within leaves, which keeps the work linear.
 _LEAF, _PASSES = 1500, 5
+_ROWS = 256
 
 
 def find_copies(prints: Sequence[Fingerprint], known: int = 0) -> list[tuple[int, int]]:
@@ -41,11 +42,14 @@ def _by_keypoints(prints: Sequence[Fingerprint], known: int) -> Iterator[tuple[i
     count = len(prints)
     owners = np.repeat(np.arange(count, dtype=np.uint64), [len(p.points) for p in prints])
     pieces = np.concatenate([p.descriptors for p in prints]).view(np.uint32)
-    votes = sparse.csr_array(sum(_shared(piece, owners, count) for piece in pieces.T))
-    for one in range(known, count):
-        row = slice(*votes.indptr[one : one + 2])
-        strong = votes.data[row] >= _MIN_VOTES
-        yield one, votes.indices[row][strong], votes.data[row][strong]
+    holds = sparse.hstack([_holding(piece, owners, count) for piece in pieces.T], format="csr")
+    held_by = holds.T.tocsr()
+    for start in range(known, count, _ROWS):
+        votes = holds[start : start + _ROWS] @ held_by
+        for one, row in enumerate(map(slice, votes.indptr, votes.indptr[1:]), start):
+            strong = votes.data[row] >= _MIN_VOTES
+            order = np.argsort(votes.indices[row][strong])
+            yield one, votes.indices[row][strong][order], votes.data[row][strong][order]
 
 
 def _by_gist(prints: Sequence[Fingerprint], known: int) -> Iterator[tuple[int, Array, Array]]:
@@ -59,7 +63,7 @@ def _by_gist(prints: Sequence[Fingerprint], known: int) -> Iterator[tuple[int, A
         whole = [np.arange(len(gists))]
         for leaf in whole if len(gists) <= _PASSES * _LEAF else _leaves(gists, whole[0], random):
             own = gists[leaf]
-            for rows in np.array_split(leaf[leaf >= known], len(leaf) // 256 + 1):
+            for rows in np.array_split(leaf[leaf >= known], len(leaf) // _ROWS + 1):
                 scores = gists[rows] @ own.T
                 for place in range(_CANDIDATES + 1):
                     top = np.arange(len(rows)), scores.argmax(axis=1)
@@ -81,10 +85,14 @@ def _leaves(gists: Array, members: Array, random: np.random.Generator) -> Iterat
         yield from _leaves(gists, half, random)
 
 
-def _shared(piece: Array, owners: Array, count: int) -> sparse.csr_array:
-    entries = np.unique(piece.astype(np.uint64) << np.uint64(32) | owners)
-    _, bucket, sizes = np.unique(entries >> np.uint64(32), return_inverse=True, return_counts=True)
-    useful = (sizes[bucket] > 1) & (sizes[bucket] <= _COMMON)
-    places = ((entries[useful] & np.uint64(0xFFFFFFFF)).astype(np.int64), bucket[useful])
-    holds = sparse.csr_array((np.ones(useful.sum(), np.int32), places), shape=(count, len(sizes)))
-    return holds @ holds.T
+def _holding(piece: Array, owners: Array, count: int) -> sparse.csr_array:
+    """Pictures × the values of this piece that a few of them share."""
+    entries = np.sort(piece.astype(np.uint64) << np.uint64(32) | owners)
+    entries = entries[np.diff(entries, prepend=~entries[:1]) != 0]
+    values = entries >> np.uint64(32)
+    sizes = np.diff(np.flatnonzero(np.diff(values, prepend=~values[:1], append=~values[-1:])))
+    useful = (sizes > 1) & (sizes <= _COMMON)
+    pictures = entries[useful.repeat(sizes)].astype(np.uint32).astype(np.int32)
+    starts = np.concatenate([[0], sizes[useful].cumsum()]).astype(np.int32)
+    holding = (np.ones(len(pictures), np.int16), pictures, starts)
+    return sparse.csc_array(holding, shape=(count, len(starts) - 1)).tocsr()

@@ -9,7 +9,6 @@ from contextlib import AbstractContextManager
 from medquorum.base.files import database
 from medquorum.base.home import home
 from medquorum.datasets.dataset import Case
-from medquorum.datasets.duplicates import find_copies
 from medquorum.datasets.fingerprints import Fingerprint
 
 _VERSION = 1
@@ -66,6 +65,8 @@ def groups_used(models: Iterable[str], cases: Sequence[Case]) -> set[int]:
     elsewhere = [Fingerprint.from_bytes(b) for key, b in used.items() if b and key not in here]
     rest = [case for case in cases if case.group not in groups]
     if elsewhere:
+        from medquorum.datasets.duplicates import find_copies
+
         known = len(elsewhere)
         pairs = find_copies(elsewhere + [case.survey.fingerprint for case in rest], known)
         groups |= {rest[new - known].group for old, new in pairs if old < known}

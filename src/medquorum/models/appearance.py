@@ -10,14 +10,17 @@ FEATURES = 27
 
 _SIDE = 160
 _SECOND_DIFFERENCE = np.array([[1, -2, 1]], np.float32)
+_STROKE, _STANDS_OUT = np.ones((3, 3), np.uint8), 70
 _FOLDS = 5
 # Correlations among fewer cases than this are noise, and would begin to describe single scans.
 _CASES_FOR_CORRELATIONS = 100
 
 
-def appearance(pixels: Array) -> Array:
+def appearance(pixels: Array, without_marks: bool) -> Array:
     """The features of 8-bit pixels, rows × columns × channels."""
     grey = resized(pixels[..., pixels.shape[2] // 2], (_SIDE, _SIDE))
+    if without_marks:
+        grey = _erased(grey)
     below = np.cumsum(np.bincount(grey[::2].ravel(), minlength=256)) / grey[::2].size
     tones = np.searchsorted(below, [0.01, 0.1, 0.5, 0.9, 0.99]) / 255
     plane, grain = grey.astype(np.float32) / 255, []
@@ -27,6 +30,13 @@ def appearance(pixels: Array) -> Array:
         plane = resized(plane, (len(plane) // 2,) * 2)
     depths = [band.mean() for band in np.split(plane, [1, 5, 12])]
     return np.concatenate([np.sqrt([*tones, *depths]), np.log(np.concatenate(grain) + 1e-3)])
+
+
+def _erased(grey: Array) -> Array:
+    """Text and calipers would pass for another scanner's grain."""
+    ground = cv2.morphologyEx(grey, cv2.MORPH_OPEN, _STROKE)
+    marks = cv2.dilate((grey - ground > _STANDS_OUT).view(np.uint8), _STROKE)
+    return np.where(marks, cv2.medianBlur(ground, 5), grey)
 
 
 def summarised(features: Array) -> tuple[Array, Array]:

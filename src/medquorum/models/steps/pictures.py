@@ -56,14 +56,21 @@ class Recognise(Part):
     step: Literal["recognise"] = "recognise"
     centre: _Features
     whitening: list[_Features] = Field(min_length=FEATURES, max_length=FEATURES)
+    without_marks: bool = False
 
     @classmethod
     def of(cls, pictures: Iterable[Array]) -> "Recognise":
-        centre, whitening = summarised(np.array([appearance(each) for each in pictures]))
-        return cls(centre=centre.round(3).tolist(), whitening=whitening.round(3).tolist())
+        centre, whitening = summarised(np.array([appearance(each, True) for each in pictures]))
+        return cls(
+            centre=centre.round(3).tolist(),
+            whitening=whitening.round(3).tolist(),
+            without_marks=True,
+        )
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        distance = np.linalg.norm(self.whitening @ (appearance(opinion.planes[0]) - self.centre))
+        distance = np.linalg.norm(
+            self.whitening @ (appearance(opinion.planes[0], self.without_marks) - self.centre)
+        )
         opinion.familiarity = float(np.interp(distance, _FAMILIAR_TO_STRANGE, (1, 0)))
 
 
