@@ -44,13 +44,19 @@ def test_tables_as_people_save_them(tmp_path, name):
     assert [entry.name for entry in listing.select("site=Köln")] == ["s0.png"]
 
 
+def test_one_accented_word_on_every_row_stays_as_typed(tmp_path):
+    rows = "".join(f"{n},s{n},P{n},malignant,Köln,0.25\n" for n in range(24))
+    table = "No,Image,Patient,Class,Site,Pixel size (mm)\n" + rows
+    (small_folder(tmp_path) / "cases.csv").write_bytes(table.encode())
+    assert catalogue(tmp_path).entries[0].cell("site") == "Köln"
+
+
 def test_a_workbook_may_give_the_unit_on_another_sheet(tmp_path):
     book = openpyxl.Workbook()
     for row in (["CaseID", "File", "Pixel_size"], [1, "s0.png", 0.01], [2, "s1.png", 0.02]):
         book.active.append(row)
     book.save(small_folder(tmp_path) / "cases.xlsx")
-    with pytest.raises(MedquorumError, match="unit of Pixel_size"):
-        catalogue(tmp_path)
+    assert "unit of Pixel_size" in catalogue(tmp_path).problems[0].message
     book.create_sheet().append(["Pixel_size", "size of a pixel in centimeters"])
     book.save(tmp_path / "cases.xlsx")
     assert [e.facts.pixel_size for e in catalogue(tmp_path).entries] == pytest.approx([0.1, 0.2])
@@ -80,7 +86,18 @@ def test_the_surest_patient_column_wins_and_tables_may_not_disagree(tmp_path):
     assert [entry.facts.patient for entry in catalogue(tmp_path).entries] == ["x", "x"]
     (tmp_path / "b.csv").write_text("image,Pat_ID\ns0,1\ns1,2\n")
     with pytest.raises(MedquorumError, match="another patient"):
-        catalogue(tmp_path)
+        medquorum.train(tmp_path, tmp_path / "m.mqm")
+
+
+def test_merged_cells_hold_for_each_row_and_a_broken_table_fails_alone(tmp_path):
+    book = openpyxl.Workbook()
+    for row in ([], [None, "patient", "image"], [None, "A", "s0"], [None, None, "s1"]):
+        book.active.append(row)
+    book.active.merge_cells("B3:B4")
+    book.save(small_folder(tmp_path) / "cases.xlsx")
+    (tmp_path / "old.xlsx").write_text("broken")
+    found = medquorum.inspect(tmp_path)
+    assert (found.patients, [problem.file for problem in found.problems]) == (1, ["old.xlsx"])
 
 
 @pytest.mark.parametrize(
@@ -165,6 +182,17 @@ def test_the_split_lasts_as_the_folder_grows_and_moves(tmp_path, new_home):
     }
     assert len(patients) == 30
     assert 0.1 < list(after.values()).count("test") / len(after) < 0.22
+
+
+def test_a_patient_table_that_comes_later_leaves_cases_to_test_on(tmp_path, new_home):
+    new_home()
+    folder = write_site(tmp_path / "a", 40, Scanner(normal_share=0), seed=2)
+    (folder / "cases.csv").unlink()
+    lasting_split(open_dataset(folder))
+    rows = "".join(f"scan{number:03},{number // 5}\n" for number in range(40))
+    (folder / "cases.csv").write_text("image,patient\n" + rows)
+    split = lasting_split(open_dataset(folder))
+    assert len(split.test) == 5 and "split is new" in split.notes[0]
 
 
 def test_two_computers_split_a_folder_alike(site, new_home):

@@ -83,6 +83,12 @@ def test_a_structure_set_with_holes_repeats_and_overlaps(tmp_path):
         medquorum.inspect(tmp_path, labels="heart")
 
 
+def test_two_versions_of_a_structure_are_not_merged(tmp_path):
+    old = structure_set(slices(VOXELS), {"GTV": LABELS == 2})
+    saved(planned(tmp_path, {"GTV": LABELS == 1}) / "old.dcm", old)
+    assert kinds(medquorum.inspect(tmp_path)) == ["ambiguous mask"]
+
+
 def test_a_structure_under_another_name_is_not_learnt_as_missing(tmp_path):
     planned(tmp_path, {"Lung_R": LABELS == 1, "Lung_L": LABELS == 2})
     planned(tmp_path, {"Lung_R": LABELS == 1, "Poumon G": LABELS == 2}, "P2")

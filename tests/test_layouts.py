@@ -31,6 +31,10 @@ LAYOUTS = [
     ("{}/imaging.nii.gz", "{}/segmentation.nii.gz"),
     ("{}/ct.mha", "{}/segmentations/liver.mha"),
     ("images/{}/study/1.2.3", "labels/{}.nii.gz"),
+    ("Lung segmentation/images/{}.png", "Lung segmentation/masks/{}.png"),
+    ("CXR_png/{}.png", "masks/{}_mask.png"),
+    ("JPEGImages/{}.jpg", "SegmentationClass/{}.png"),
+    ("sub-{0}/anat/sub-{0}_T1w.nii", "derivatives/sub-{0}/sub-{0}_label-lesion_mask.nii"),
     ("scans.zip/{}.png", "masks.zip/{}.png"),
 ]
 names = st.sets(st.from_regex(r"[a-cя0-9][a-cя0-9 ()\[\]-]{0,6}", fullmatch=True), min_size=1)
@@ -116,6 +120,31 @@ def test_patients_from_naming_schemes_patterns_columns_and_tags(tmp_path):
     assert patients(tmp_path / "c") == ["h1", None]
 
 
+def test_folders_of_dates_are_not_patients(tmp_path):
+    visits = [f"2021-01-0{day}/P{n}/a" for day in range(1, 7) for n in range(2)]
+    assert set(patients(pictures(tmp_path, visits))) == {"p0", "p1"}
+
+
+@pytest.mark.parametrize("header", ["No,Image,Patient", ",name,Patient"])
+def test_row_numbers_are_not_taken_for_numbered_pictures(tmp_path, header):
+    rows = [f"{row},{picture},p{picture}" for row, picture in enumerate([3, 1, 4, 2], 1)]
+    (pictures(tmp_path, "1234") / "t.csv").write_text("\n".join([header, *rows]))
+    assert patients(tmp_path) == ["p1", "p2", "p3", "p4"]
+
+
+def test_file_names_become_labels_only_where_a_scan_has_several(tmp_path):
+    for seed, name in enumerate(["Smith_seg", "Smith_seg", "seg_final"]):
+        voxels, labels = chest(seed)
+        nifti(tmp_path / f"p{seed}" / "ct.nii", voxels)
+        nifti(tmp_path / f"p{seed}" / f"{name}.nii", np.uint8(labels > 0))
+    assert medquorum.inspect(tmp_path).labels == {"lesion": 3}
+
+
+def test_a_misfiled_mask_is_not_given_to_its_neighbour():
+    found = match(["p3/p3.nii", "p3/p4_seg.nii", "p4/p4.nii"])
+    assert found.orphans == ["p3/p4_seg.nii"]
+
+
 def test_a_table_with_a_row_for_each_patient(tmp_path):
     pictures(tmp_path, [f"case{n}/{side}" for n in range(3) for side in ("left", "right")], False)
     (tmp_path / "t.csv").write_text("ID;Diagnosis\ncase0;Benign\ncase1; benign \ncase2;malignant\n")
@@ -171,6 +200,10 @@ def test_a_decathlon_folder(tmp_path):
     found = medquorum.inspect(tmp_path)
     assert (found.scans, found.labels) == ({"MR volume of 3 sequences": 1}, {"L": 1, "R": 1})
     assert not found.problems
+    assert list(found.labels) == ["R", "L"]
+    nifti(tmp_path.parent / "perfect" / "p_1.nii.gz", labels)
+    scored = medquorum.evaluate(tmp_path, predictions=tmp_path.parent / "perfect", labels="L,R")
+    assert scored.scores["dice"]["mean"] == 1
 
 
 def test_a_folder_per_patient_with_a_file_per_structure(tmp_path):

@@ -91,6 +91,10 @@ def test_saved_masks_score_as_the_model_does(lung_model, tmp_path):
     direct = medquorum.evaluate(tmp_path / "data", lung_model, tmp_path / "report", **names)
     saved_masks = medquorum.evaluate(tmp_path / "data", predictions=tmp_path / "out", **names)
     assert direct.scores == saved_masks.scores
+    left = medquorum.evaluate(
+        tmp_path / "data", predictions=tmp_path / "out", labels="left", **names
+    )
+    assert left.scores["dice"] == direct.scores["dice left"]
     assert (tmp_path / "report" / "report.html").read_text().count("image/jpeg") == 1
 
 

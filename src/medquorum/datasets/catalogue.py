@@ -10,7 +10,7 @@ from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import natural_order
 from medquorum.base.text import listed
 from medquorum.datasets import sheets
-from medquorum.datasets.classes import CLASS_COLUMN, NORMAL, assign_classes
+from medquorum.datasets.classes import CLASS_COLUMN, HAS_LESION, NORMAL, assign_classes
 from medquorum.datasets.descriptions import Documents, read_documents
 from medquorum.datasets.folders import read_folders
 from medquorum.datasets.options import Choices
@@ -20,7 +20,7 @@ from medquorum.datasets.patients import assign_patients
 from medquorum.datasets.sequences import stacked
 from medquorum.datasets.sheets import plain
 from medquorum.datasets.tables import Facts, read_facts
-from medquorum.scans.drawings.drawing import Drawing, Regions
+from medquorum.scans.drawings.drawing import Drawing, Regions, Renamed
 from medquorum.scans.finding import Found, Reading, as_folder, files_in, find_scans, no_scan
 from medquorum.scans.intensities import modality_code
 from medquorum.scans.scan import Scan
@@ -48,11 +48,17 @@ class Entry:
         return [region for drawing in self.drawings for region in drawing.regions(scan)]
 
     @property
+    def value_names(self) -> Mapping[str, str]:
+        """What the dataset's description calls the values in its masks."""
+        return next((each.names for each in self.drawings if isinstance(each, Renamed)), {})
+
+    @property
     def declared_normal(self) -> bool:
         """Whether a class folder or a table says that there is nothing to outline."""
         classes = [v for c, v in self.facts.cells.items() if CLASS_COLUMN.fullmatch(plain(c))]
         words = (self.facts.label or "", *classes, *self.name.split("/")[:-1])
-        return any(NORMAL.fullmatch(plain(word)) for word in words)
+        ill = any(HAS_LESION.fullmatch(plain(word)) for word in words[: len(classes) + 1])
+        return not ill and any(NORMAL.fullmatch(plain(word)) for word in words)
 
     def cell(self, column: str) -> str | None:
         return self.facts.cell(column)
@@ -73,7 +79,9 @@ class Listing:
         modality = stated[0] if len(set(map(modality_code, stated))) == 1 else None
         return Reading(given.pixel_size or pixel_size, given.crop, given.modality or modality)
 
-    def facts(self, names: Sequence[str], *, use_tables: bool = True) -> dict[str, Facts]:
+    def facts(
+        self, names: Sequence[str], *, use_tables: bool = True
+    ) -> tuple[dict[str, Facts], list[Problem]]:
         tables = [
             f for f in self.found.others if use_tables and f.suffix.lower() in sheets.SUFFIXES
         ]
@@ -147,8 +155,9 @@ def catalogue(path: Path, choices: Choices | None = None, skip: Path | None = No
         raise MedquorumError(no_scan(path, found))
     pairs = pair(root, listing.sources, listing.documents, found.dicom_drawings)
     names = list(pairs.drawings)
-    facts = listing.facts(names)
-    folders = read_folders(names, outlined=any(pairs.drawings.values()))
+    facts, unusable = listing.facts(names)
+    series = {n for n, s in listing.sources.items() if s.tags and s.path not in s.files}
+    folders = read_folders(names, series, outlined=any(pairs.drawings.values()))
     for name, side in folders.sides.items():
         facts[name].side = side
     patients_from = assign_patients(facts, listing.sources, folders.patients, choices.patient_from)
@@ -163,7 +172,7 @@ def catalogue(path: Path, choices: Choices | None = None, skip: Path | None = No
         )
         for name, drawings in pairs.drawings.items()
     ]
-    problems = [_within(root, each) for each in found.problems + pairs.problems] + doubts
+    problems = [_within(root, each) for each in found.problems + pairs.problems + unusable] + doubts
     credits = [
         file
         for file in found.others

@@ -79,11 +79,11 @@ def _mixed_kinds(dataset: Dataset) -> Iterator[Problem]:
 
 
 def _labels(dataset: Dataset) -> Iterator[Problem]:
-    labels, choices = dataset.labels, dataset.choices
+    labels = dataset.labels
     if labels is None:
         return
     planned = any(d.for_planning for case in dataset.cases for d in case.entry.drawings)
-    if planned and len(labels.names) > 1 and not choices.labels and not choices.label_map.renames:
+    if planned and len(labels.names) > 1 and not labels.chosen:
         message = (
             f"The structure sets in {dataset.root} hold {listed(labels.names, 40)}. "
             "Choose what to learn with --labels."

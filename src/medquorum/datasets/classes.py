@@ -17,6 +17,7 @@ CLASS_COLUMN = re.compile(
 SITE_COLUMN = re.compile(r"site|hospital|cent(er|re)|institution(name)?|clinic|source")
 SCANNER_COLUMN = re.compile(r"device|scanner|machine|vendor|manufacturer(modelname)?|model")
 NORMAL = re.compile(r"normals?|healthy|no(lesion|finding|tumou?r)s?")
+HAS_LESION = re.compile(r"benign|malignant|cancer|tumou?r|lesion|carcinoma|abnormal")
 
 _ALSO_CLASS = re.compile(r"histology|birads|grade|target|outcome|malignan(t|cy)|subtype|dx")
 _NEVER_CLASS = re.compile(
@@ -75,4 +76,4 @@ def _set(facts: Mapping[str, Facts], classes: Mapping[str, str]) -> None:
 
 def _tidy(text: str) -> str:
     # Not `plain`: HER2+ is not HER2-.
-    return "".join(text.casefold().split())
+    return "".join(text.casefold().split()).rstrip(".")

@@ -129,7 +129,8 @@ def open_dataset(
     surveys = survey(entries, progress)
     readable = [(e, found) for e in entries if isinstance(found := surveys[e.name], Survey)]
     drawn = [own.listed for e in wanted if isinstance(own := surveys.get(e.name), Survey)]
-    labels = choose_labels(root, drawn, choices) if outlined else None
+    order = list(next(filter(None, (entry.value_names for entry in entries)), {}).values())
+    labels = choose_labels(root, drawn, order, choices) if outlined else None
     usable, problems = screen(wanted, surveys, labels, choices)
     everything = _grouped(root, readable, labels)
     credits = [

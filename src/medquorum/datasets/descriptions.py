@@ -59,11 +59,18 @@ def _description(file: Path) -> Description | None:
         return None
     with understanding(file):
         channels = document.get("channel_names") or document.get("modality") or {}
-        labels = {}
+        labels, regions = {}, []
         for key, value in document["labels"].items():
             # The Decathlon maps values to names, and nnU-Net names to a value or a list of them.
             if key.isdigit() and not str(value).isdigit():
                 labels[key] = str(value)
             elif len(values := value if isinstance(value, list) else [value]) == 1:
                 labels[str(values[0])] = "__ignore__" if key == "ignore" else key
+            else:
+                regions.append((len(values), key, values))
+        # Our labels do not overlap, so a region keeps the values that no smaller one claims.
+        for _, key, values in sorted(regions):
+            rest = [str(value) for value in values if str(value) not in labels]
+            labels |= dict.fromkeys(rest, key if len(rest) == len(values) else f"rest of {key}")
+        labels = {value: labels[value] for value in sorted(labels, key=int)}
         return Description([str(channels[key]) for key in sorted(channels, key=int)], labels)

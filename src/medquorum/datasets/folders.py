@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from statistics import median
 
 from medquorum.datasets.layouts import without_role
 from medquorum.datasets.sheets import plain
-from medquorum.scans.names import is_picture_name, is_volume_name, stem_of, whole_of
+from medquorum.scans.names import whole_of
 
 PATIENT_NAME = re.compile(r"(patient|pat|pt|subject|subj|sub|case|participant|id|p)[ _-]?\d+", re.I)
 
@@ -17,7 +17,10 @@ _SIDES = {
     "validation": r"val|valid|validation|dev",
     "test": r"ts|test(ing)?|holdout|heldout",
 }
-_GROUPING = re.compile(r"(fold|site|batch|part|cent(er|re)|hospital|scanner|set)[ _-]?\w{0,3}|\d+x")
+_GROUPING = re.compile(
+    r"(fold|site|batch|part|cent(er|re)|hospital|scanner|set|ses|session|visit)[ _-]?\w{0,3}"
+    r"|\d+x|(19|20)\d\d[ _.-][01]?\d([ _.-][0-3]?\d)?|[0-3]?\d[ _.-][0-3]?\d[ _.-](19|20)\d\d"
+)
 _CLASS_NAME = re.compile(r"(class|grade|birads|type|stage|label)\d*[a-c]?")
 # With this many folders, a level is patients if their names hold numbers, or even if they do not.
 _NUMBERED_PATIENTS, _NAMED_PATIENTS = 8, 20
@@ -40,16 +43,14 @@ class FolderFacts:
     patients: dict[str, str] = field(default_factory=dict)
 
 
-def read_folders(names: Sequence[str], *, outlined: bool) -> FolderFacts:
+def read_folders(names: Sequence[str], series: Collection[str], *, outlined: bool) -> FolderFacts:
     """`outlined` says that the scans have masks, and so that folders need not be classes."""
     facts = FolderFacts()
     members = defaultdict(list)
     for name in names:
-        *above, last = whole_of(name).split("/")
         # A series is a folder itself.
-        is_file = is_picture_name(last) or is_volume_name(last) or "#frame" in name
-        own = [] if is_file or stem_of(last) != last else [last]
-        members[*above, *own].append(name)
+        parts = whole_of(name).split("/")
+        members[tuple(parts if name in series else parts[:-1])].append(name)
 
     paths = {}
     for folders, scans in members.items():
@@ -67,7 +68,10 @@ def read_folders(names: Sequence[str], *, outlined: bool) -> FolderFacts:
         if len(set(at.values())) < 2:
             continue
         if _are_patients(list(at.values()), outlined or bool(facts.classes)):
-            facts.patients = facts.patients or at
+            surely = all(map(PATIENT_NAME.match, at.values())) and not any(
+                map(PATIENT_NAME.match, facts.patients.values())
+            )
+            facts.patients = at if surely else facts.patients or at
         elif not facts.classes and _are_classes(list(at.values())):
             facts.classes = at
     return facts

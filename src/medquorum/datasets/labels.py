@@ -21,10 +21,14 @@ _RESERVED = {"__ignore__": LEFT_OUT, "_background_": DROPPED, "background": DROP
 
 @dataclass(frozen=True)
 class Labels:
-    """`numbers` gives each region of the drawings its place in `names`, counted from 1."""
+    """`numbers` gives each region of the drawings its place in `names`, counted from 1.
+
+    `chosen` says that the user or a model picked them.
+    """
 
     names: list[str]
     numbers: dict[str, int]
+    chosen: bool = False
 
     def number_of(self, region: str) -> int:
         return self.numbers.get(region, 0)
@@ -49,10 +53,12 @@ class Labels:
         return Labels(list(names), {region: moved.get(n, n) for region, n in self.numbers.items()})
 
 
-def choose_labels(root: Path, cases: Sequence[Collection[str]], choices: Choices) -> Labels:
-    """`cases` holds the names of each case's regions."""
+def choose_labels(
+    root: Path, cases: Sequence[Collection[str]], order: Sequence[str], choices: Choices
+) -> Labels:
+    """`cases` holds the names of each case's regions, and `order` any that the dataset numbers."""
     uses = Counter(region for regions in cases for region in regions)
-    regions = sorted(uses, key=natural_order)
+    regions = [*dict.fromkeys([*filter(uses.get, order), *sorted(uses, key=natural_order)])]
     label_map = choices.label_map
     # Some tools save "on" as 1, and others as white or very nearly.
     on = all(each == "1" or (each.isdigit() and 250 <= int(each) <= 255) for each in regions)
@@ -71,16 +77,18 @@ def choose_labels(root: Path, cases: Sequence[Collection[str]], choices: Choices
 
     names = {region: name_of(region) for region in regions}
     kept = [name for name in dict.fromkeys(names.values()) if name not in (DROPPED, LEFT_OUT)]
-    if choices.labels:
-        known = {label_key(key): name for region, name in names.items() for key in (region, name)}
-        if missing := [name for name in choices.labels if label_key(name) not in known]:
+    known = {label_key(key): name for region, name in names.items() for key in (region, name)}
+    expected = all(label_key(n) in known and not is_unnamed(n) for n in choices.model_labels)
+    if wanted := choices.labels or (choices.model_labels if expected else ()):
+        if missing := [name for name in wanted if label_key(name) not in known]:
             raise MedquorumError(
                 f"No mask in {root} has {missing[0]!r}. They have: {listed(kept, 40)}."
             )
-        chosen = dict.fromkeys(known[label_key(name)] for name in choices.labels)
+        chosen = dict.fromkeys(known[label_key(name)] for name in wanted)
         kept = [name for name in chosen if name in kept]
     numbers = {LEFT_OUT: UNLABELLED} | {name: number for number, name in enumerate(kept, 1)}
-    return Labels(kept or [ONE_LABEL], {r: numbers.get(name, 0) for r, name in names.items()})
+    numbered = {region: numbers.get(name, 0) for region, name in names.items()}
+    return Labels(kept or [ONE_LABEL], numbered, bool(wanted or label_map.renames))
 
 
 def too_many(root: Path, labels: Labels) -> str | None:

@@ -5,20 +5,23 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import takewhile
 from typing import NamedTuple
 
 from medquorum.scans.names import is_picture_name, stem_of, whole_of
 
-_MASK_WORDS = "masks?|labels?|segs?|segmentations?|annotations?|gts?|ground[ _-]?truths?"
-_MASK_FOLDER = re.compile(rf"(.*[ _-])?({_MASK_WORDS})(tr|ts|[ _-].*)?")
-_IMAGE_WORDS = "images?|imaging|imgs?|scans?|pictures?|originals?|volumes?|dicoms?"
+_MASK_WORDS = "masks?|labels?|d?segs?|segmentations?|annotations?|gts?|ground[ _-]?truths?"
+_MASK_FOLDER = re.compile(rf"(.*[ _-])?({_MASK_WORDS}|ground|segmentationclass)(tr|ts|[ _-].*)?")
+_IMAGE_WORDS = "(?:jpeg)?images?|imaging|imgs?|scans?|pictures?|originals?|volumes?|dicoms?"
 _IMAGE_FOLDER = re.compile(rf"(.*[ _-])?({_IMAGE_WORDS})(tr|ts|[ _-].*)?")
 _MASK_SUFFIX = re.compile(rf"(.+?)[ _.-]({_MASK_WORDS}|tumou?r|lesion|other)([ _-]?\(?\d+\)?)?")
 _MASK_PREFIX = re.compile(rf"({_MASK_WORDS})[ _.-](.+)")
 _MASK_WORD = re.compile(rf"(^|[ _.-])({_MASK_WORDS})(?=$|[ _.\d-])")
 _CERTAINLY_MASK = re.compile(r"(^|[ _.-])mask($|[ _.\d-])")
+_VERSION = re.compile(r"(^|[ _.-])(final|corrected|edited|approved|old|new|v\d+)(?=$|[ _.-])")
 _NAME_PREFIX = re.compile(r"^[^\W\d_]+[ _.-]")
-_IMAGE_SUFFIX = re.compile(rf"[ _.-]({_IMAGE_WORDS}|ct|mri?|0000)$")
+_IMAGE_SUFFIX = re.compile(rf"[ _.-]({_IMAGE_WORDS}|ct|mri?|t[12]w|flair|0000)$")
+_BIDS_LABEL = re.compile(r"_(label|desc)-[a-z0-9]+")
 
 Key = tuple[tuple[str, ...], str]
 
@@ -41,6 +44,7 @@ class _File(NamedTuple):
     folders: tuple[str, ...]
     place: tuple[str, ...]
     stem: str
+    shared: int = 0
 
     @classmethod
     def of(cls, name: str) -> "_File":
@@ -48,11 +52,19 @@ class _File(NamedTuple):
         return cls(name, tuple(folders), _place(folders), stem_of(last))
 
 
+def _files(names: Sequence[str]) -> list[_File]:
+    """A folder such as "Lung segmentation" that holds everything is not one of masks."""
+    files = [_File.of(name) for name in names]
+    levels = zip(*(file.folders for file in files), strict=False)
+    shared = sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
+    return [file._replace(shared=shared) for file in files] if shared else files
+
+
 def match(
     names: Sequence[str], *, scans: Collection[str] = (), masks: Collection[str] = ()
 ) -> Layout:
     """Pair scans and masks by their paths. Those in `scans` and `masks` are known to be such."""
-    files = [_File.of(name) for name in names]
+    files = _files(names)
     outside = [
         file
         for file in files
@@ -62,10 +74,16 @@ def match(
     found = [file for file in outside if file.name in scans or not _named_as_mask(file, keys)]
     layout = Layout({file.name: [] for file in found})
     owners_of = _Owners(found)
-    for mask in (file for file in files if file.name not in layout.masks_of):
-        owners = owners_of.by_name(mask)
+    others = [file for file in files if file.name not in layout.masks_of]
+    by_name = [owners_of.by_name(mask) for mask in others]
+    drawn = {owner for owners in by_name for owner in owners}
+    paired_folders = {file.folders for file in found}
+    paired_folders |= {mask.folders for mask, own in zip(others, by_name, strict=True) if own}
+    for mask, owners in zip(others, by_name, strict=True):
         if not owners and mask.name not in masks and (owners := owners_of.by_folder(mask)):
             layout.structures[mask.name] = _structure(mask)
+        if not owners and mask.folders not in paired_folders and mask.name not in masks:
+            owners = [owner for owner in owners_of.anywhere(mask) if owner not in drawn]
         # One mask volume serves all the frames of a loop.
         if len({whole_of(owner) if "#frame" in owner else owner for owner in owners}) == 1:
             for owner in owners:
@@ -79,7 +97,7 @@ def match(
 
 def drawn_or_drawing(names: Sequence[str]) -> set[str]:
     """The masks among these, and the scans that have a mask of exactly their own name."""
-    files = [_File.of(name) for name in names]
+    files = _files(names)
     masks = [file for file in files if _in_mask_folder(file) or _named_as_mask(file, set())]
     keys = {(mask.place, stem) for mask in masks for stem in (mask.stem, *_owner_stems(mask))}
     return {file.name for file in files if (file.place, file.stem) in keys}
@@ -89,9 +107,12 @@ class _Owners:
     def __init__(self, scans: Sequence[_File]) -> None:
         self._indexes: list[dict[Key, list[str]]] = [defaultdict(list) for _ in range(4)]
         self._within: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        self._by_stem: dict[str, list[str]] = defaultdict(list)
         exact, bare, unprefixed, containers = self._indexes
         for scan in scans:
             exact[scan.place, scan.stem].append(scan.name)
+            for stem in {scan.stem, _IMAGE_SUFFIX.sub("", scan.stem)}:
+                self._by_stem[stem].append(scan.name)
             bare[scan.place, _IMAGE_SUFFIX.sub("", scan.stem)].append(scan.name)
             # This one pairs mask_0001 with bus_0001.
             unprefixed[scan.place, _NAME_PREFIX.sub("", scan.stem)].append(scan.name)
@@ -105,8 +126,16 @@ class _Owners:
         keys = [(mask.place, stem) for stem in (mask.stem, *_owner_stems(mask))]
         return next((index[key] for index in self._indexes for key in keys if key in index), [])
 
+    def anywhere(self, mask: _File) -> list[str]:
+        """For a folder of masks whose name has nothing in common with that of the scans."""
+        stems = (mask.stem, *_owner_stems(mask))
+        return next(filter(None, map(self._by_stem.get, stems)), [])
+
     def by_folder(self, mask: _File) -> list[str]:
         """A patient's folder may hold `image` and `mask`, or a folder with a mask per structure."""
+        if any(len(self._by_stem.get(stem, ())) == 1 for stem in _owner_stems(mask)):
+            # It is named after a scan that lies elsewhere.
+            return []
         folders = mask.folders
         if folders and _is_mask_folder(folders[-1]) and not _place(folders[-1:]):
             folders = folders[:-1]
@@ -131,11 +160,17 @@ def _structure(mask: _File) -> str:
     stem = mask.stem
     for folder in mask.folders:
         stem = re.sub(rf"^{re.escape(folder)}[ _.-]", "", stem)
-    return _MASK_WORD.sub("", stem).strip(" _.-")
+    return _VERSION.sub("", _MASK_WORD.sub("", stem)).strip(" _.-")
 
 
 def _in_mask_folder(file: _File) -> bool:
-    return any(map(_is_mask_folder, file.folders))
+    """The innermost folder that speaks of images or masks decides."""
+    for depth, name in reversed(list(enumerate(file.folders))):
+        if _is_mask_folder(name) and (depth >= file.shared or not without_role(name)):
+            return True
+        if _IMAGE_FOLDER.fullmatch(stem_of(name)):
+            return False
+    return False
 
 
 def _is_mask_folder(name: str) -> bool:
@@ -159,7 +194,8 @@ def _place(folders: Sequence[str]) -> tuple[str, ...]:
 
 def _owner_stems(file: _File) -> list[str]:
     suffixed, prefixed = _MASK_SUFFIX.fullmatch(file.stem), _MASK_PREFIX.fullmatch(file.stem)
-    return ([suffixed[1]] if suffixed else []) + ([prefixed[2]] if prefixed else [])
+    stems = [suffixed[1], _BIDS_LABEL.sub("", suffixed[1])] if suffixed else []
+    return stems + ([prefixed[2]] if prefixed else [])
 
 
 def _named_as_mask(file: _File, scans: set[Key]) -> bool:

@@ -36,11 +36,17 @@ class NameIndex:
 
     def find_all(self, text: str) -> list[str]:
         """Every scan of the patient, loop or folder of that name."""
-        return self._holding.get(_parts(text)[-1], [])
+        *folders, last = _parts(text)
+        found = self._holding.get(last, [])
+        # Folders of one name are told apart by those above them.
+        for depth in range(1, len(folders) + 1):
+            tail = "/".join(["", *folders[-depth:], ""])
+            found = [name for name in found if tail in f"/{name.casefold()}"] or found
+        return found
 
 
 def _parts(text: str) -> tuple[str, ...]:
-    *folders, name = normalize("NFKC", text).casefold().replace("\\", "/").split("/")
+    *folders, name = normalize("NFKC", text).casefold().replace("\\", "/").rstrip("/").split("/")
     return (*folders, without_padding(stem_of(name)))
 
 

@@ -1,7 +1,7 @@
 """What a user can say about a folder that its files do not."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 from medquorum.base.errors import MedquorumError
@@ -34,6 +34,13 @@ class Choices:
     sequences: tuple[str, ...] = ()
     undrawn: str | None = None
     reading: Reading = field(default_factory=Reading)
+    model_labels: tuple[str, ...] = ()
+
+    def for_model(self, labels: Sequence[str], sequences: Sequence[str]) -> "Choices":
+        """What the user has not chosen is as the model has it."""
+        return replace(
+            self, model_labels=tuple(labels), sequences=self.sequences or tuple(sequences)
+        )
 
     @classmethod
     def of(cls, options: Options) -> "Choices":

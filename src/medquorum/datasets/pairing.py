@@ -1,8 +1,10 @@
 """Each scan's drawings: files by their names, COCO by its list, DICOM by its references."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,7 +60,7 @@ def pair(
 
 def named_drawings(root: Path, layout: Layout, *, checked: bool = True) -> dict[str, list[Drawing]]:
     """The drawings in the files that a layout gives to each scan."""
-    uses = Counter(layout.structures.values())
+    structures = _structure_names(layout)
     frames: Counter[str] = Counter(whole_of(name) for name in layout.masks_of)
     drawings: dict[str, list[Drawing]] = {}
     for scan, masks in layout.masks_of.items():
@@ -74,12 +76,25 @@ def named_drawings(root: Path, layout: Layout, *, checked: bool = True) -> dict[
             if is_volume_file(file):
                 loop = () if frame is None else (frame, frames[whole_of(scan)])
                 volume = LabelVolume((file,), *loop)
-                # A name that no other case has is a patient's, not a structure's.
-                name = layout.structures.get(mask, "")
-                is_structure = name and (uses[name] > 1 or len(layout.masks_of) == 1)
-                own.append(Structure((file,), volume, name) if is_structure else volume)
+                name = structures.get(mask)
+                own.append(volume if name is None else Structure((file,), volume, name))
         own += [] if own else [LabelMe((file,)) for file in files]
     return drawings
+
+
+def _structure_names(layout: Layout) -> dict[str, str]:
+    """Only a scan's several files show what in their names is a structure, and not a person."""
+    names: dict[str, str] = {}
+    for masks in layout.masks_of.values():
+        words = {
+            m: re.split(r"[ _.-]+", layout.structures[m]) for m in masks if m in layout.structures
+        }
+        if len(words) > 1:
+            levels = zip(*(own[:-1] for own in words.values()), strict=False)
+            shared = sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
+            names |= {mask: "_".join(own[shared:]) or "1" for mask, own in words.items()}
+    known = set(names.values())
+    return {mask: name for mask, name in layout.structures.items() if name in known} | names
 
 
 def _add_coco(root: Path, documents: Documents, pairs: Pairs, bare: set[str]) -> None:
@@ -135,7 +150,8 @@ def _add_dicom(
                 f"{header.file} was drawn on a series that is not here. Add that, or remove it."
             )
             pairs.problems.append(Problem(str(header.file), "mask without image", message))
-        for name in bare.intersection(owners):
+        # A structure set is chosen from by name, so it does not clash with mask files.
+        for name in bare.intersection(owners) if header.modality == "SEG" else set(owners):
             image, number = slices[name]
             pairs.drawings[name].append(
                 Segmentation((header.file,), header, (image.instance, number + 1))

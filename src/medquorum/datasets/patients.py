@@ -16,6 +16,8 @@ _SCHEMES = [
     re.compile(r"^SOB_[BM]_[A-Z]+-(\d+-\d+)[A-Z]*-\d+-\d+", re.I),
     # The invasive ductal carcinoma patches.
     re.compile(r"^(\d+)_idx\d+_x\d+_y\d+", re.I),
+    # BraTS: the last number is the visit.
+    re.compile(r"^(BraTS-[A-Z]+-\d{5})-\d{3}", re.I),
     re.compile(r"^((?:patient|subject|sub)[ _-]?\d+)(?=[ _.-]|$)", re.I),
 ]
 

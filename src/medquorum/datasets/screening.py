@@ -1,20 +1,18 @@
 """Cases that cannot be used as they are, each with its reason."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.text import listed
 from medquorum.datasets.catalogue import Entry
+from medquorum.datasets.classes import HAS_LESION
 from medquorum.datasets.folders import side_of
 from medquorum.datasets.labels import Labels
 from medquorum.datasets.options import Choices
 from medquorum.datasets.sheets import plain
 from medquorum.datasets.survey import Survey
 from medquorum.scans.drawings.drawing import MaskSizeError
-
-_HAS_LESION = re.compile(r"benign|malignant|cancer|tumou?r|lesion|carcinoma|abnormal")
 
 
 def screen(
@@ -51,6 +49,10 @@ def screen(
             and choices.undrawn == "unlabelled"
         ):
             passed_over["frames and volumes that nobody drew on"] += 1
+        elif labels and (twice := [each for each in found.repeated if labels.number_of(each)]):
+            files = listed(file.name for drawing in entry.drawings for file in drawing.files)
+            message = f"{name} has {twice[0]} drawn in several of {files}. Keep one."
+            problems.append(Problem(entry.name, "ambiguous mask", message))
         elif labels and (problem := _wrongly_empty(entry, found, labels, beside)):
             problems.append(problem)
         else:
@@ -90,7 +92,7 @@ def _wrongly_empty(
     name, present = entry.source.name, labels.among(found.listed)
     if not any(drawing.partial for drawing in entry.drawings):
         label = entry.facts.label or ""
-        if found.regions or entry.source.is_frame or not _HAS_LESION.fullmatch(plain(label)):
+        if found.regions or entry.source.is_frame or not HAS_LESION.fullmatch(plain(label)):
             return None
         message = f"{name} is {label}, but its mask is empty. Draw it, or remove it."
         return Problem(entry.name, "empty mask", message)

@@ -6,10 +6,14 @@ import re
 import zipfile
 from functools import lru_cache
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.base.zips import read_file, size_of
+
+if TYPE_CHECKING:
+    from python_calamine import CalamineSheet
 
 SUFFIXES = frozenset({".csv", ".tsv", ".xlsx"})
 MAX_BYTES = 200_000_000
@@ -50,7 +54,11 @@ def _refuse_above_limit(path: Path, size: int) -> None:
 def _delimited(path: Path) -> Sheet:
     from charset_normalizer import from_bytes
 
-    text = str(from_bytes(read_file(path)).best() or "")
+    data = read_file(path)
+    # Left to guess, it takes a few accents in valid UTF-8 for Japanese.
+    text = str(
+        (from_bytes(data, cp_isolation=["utf_8"], threshold=1) or from_bytes(data)).best() or ""
+    )
     lines = text.splitlines()[:50]
 
     def rows_split_alike(separator: str) -> tuple[int, int]:
@@ -72,13 +80,22 @@ def _workbook(path: Path) -> list[Sheet]:
     stream.seek(0)
     try:
         with CalamineWorkbook.from_filelike(stream) as book:
-            sheets = [
-                book.get_sheet_by_name(name, load_merged_cells=False).to_python()
-                for name in book.sheet_names
-            ]
+            sheets = [_unmerged(book.get_sheet_by_name(name)) for name in book.sheet_names]
     except CalamineError as error:
         raise _unreadable(path, error) from error
     return [[[_text(cell) for cell in row] for row in sheet] for sheet in sheets]
+
+
+def _unmerged(sheet: "CalamineSheet") -> list[list[Any]]:
+    """A cell merged over several rows holds for each of them."""
+    rows: list[list[Any]] = sheet.to_python()
+    first_row, first_column = sheet.start or (0, 0)
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or []:
+        top, left, bottom = top - first_row, left - first_column, bottom - first_row
+        if 0 <= top < len(rows) and 0 <= left < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[left] = rows[top][left]
+    return rows
 
 
 def _text(cell: object) -> str:

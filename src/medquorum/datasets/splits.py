@@ -62,19 +62,27 @@ def lasting_split(dataset: Dataset) -> Split:
     for case in sorted(dataset.everything, key=lambda case: case.survey.digest):
         members[case.group].append(case)
     sides: dict[str, str] = {}
+    notes = []
     # Normal cases are few and precious, so they are shared out on their own.
     totals: dict[bool, Counter[str]] = defaultdict(Counter)
 
     with ledger() as book:
         book.execute("BEGIN IMMEDIATE")
 
-        def recorded(group: list[Case]) -> str | None:
-            query = "SELECT side FROM sides WHERE key = ?"
-            found = {s for c in group for key in c.keys for (s,) in book.execute(query, [key])}
-            # When a new picture joins two groups, nothing that was trained on may become a test.
-            return next((side for side in SHARES if side in found), None)
-
-        known = [(recorded(group), group) for group in members.values()]
+        query = "SELECT side FROM sides WHERE key = ?"
+        recorded = [
+            ({s for c in group for key in c.keys for (s,) in book.execute(query, [key])}, group)
+            for group in members.values()
+        ]
+        # When a new picture joins two groups, nothing that was trained on may become a test.
+        known = [(next((s for s in SHARES if s in own), None), group) for own, group in recorded]
+        tested = sum(len(group) for side, group in known if side in ("test", None))
+        if any(len(own) > 1 for own, _ in recorded) and tested < SHARES["test"] / 2 * len(
+            dataset.everything
+        ):
+            # Scores stay honest, since each model's own cases are on record.
+            known = [(None, group) for _, group in known]
+            notes.append("The split is new: the earlier one had these patients on several sides.")
         for side, group in sorted(known, key=lambda pair: pair[0] is None):
             tally = totals[all(case.normal for case in group)]
             due = tally.total() + len(group)
@@ -83,7 +91,7 @@ def lasting_split(dataset: Dataset) -> Split:
             sides |= {case.name: side for case in group}
             rows = [(key, side) for case in group for key in case.keys]
             book.executemany("INSERT OR REPLACE INTO sides VALUES (?, ?)", rows)
-    return Split.of(dataset.cases, sides, [])
+    return Split.of(dataset.cases, sides, notes)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -30,7 +31,8 @@ class Survey:
     """What a scan and its drawings hold.
 
     `listed` names every region of the drawings, `regions` those that are not empty, and
-    `skipping` those that are drawn on only some of the slices that they cross.
+    `skipping` those that are drawn on only some of the slices that they cross. `repeated` are
+    the structures that several files have a version of.
     """
 
     digest: str
@@ -46,6 +48,7 @@ class Survey:
     listed: list[str]
     regions: list[str]
     skipping: list[str]
+    repeated: list[str]
     stored_print: bytes
 
     @property
@@ -122,12 +125,16 @@ def _read(entry: Entry) -> Survey | MedquorumError:
 
 def _survey(entry: Entry, scan: Scan) -> Survey:
     listed, regions, skipping = set(), set(), set()
-    for name, fill in entry.regions(scan):
-        listed.add(name)
-        if (region := fill()).any():
-            regions.add(name)
-            if scan.is_volume and skipping_axis(region, scan.grid) is not None:
-                skipping.add(name)
+    versions: Counter[str] = Counter()
+    for drawing in entry.drawings:
+        own = drawing.regions(scan)
+        versions.update({name for name, _ in own if drawing.partial})
+        for name, fill in own:
+            listed.add(name)
+            if (region := fill()).any():
+                regions.add(name)
+                if scan.is_volume and skipping_axis(region, scan.grid) is not None:
+                    skipping.add(name)
     seen = scan.imaged()
     shape, spacing = (
         scan.grid.upright_sizes() if scan.is_volume else (scan.grid.shape, scan.grid.spacing)
@@ -146,5 +153,6 @@ def _survey(entry: Entry, scan: Scan) -> Survey:
         listed=sorted(listed),
         regions=sorted(regions),
         skipping=sorted(skipping),
+        repeated=sorted(name for name, count in versions.items() if count > 1),
         stored_print=Fingerprint.of(seen).to_bytes(),
     )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from medquorum.base.errors import MedquorumError
+from medquorum.base.errors import MedquorumError, Problem
 from medquorum.datasets.name_index import NameIndex, without_padding
 from medquorum.datasets.sheets import Sheet, plain, read_sheets
 
@@ -21,6 +21,7 @@ _PATIENT_COLUMNS = [
         r"case(id|no|nr|number|code)?",
     )
 ]
+_SCAN_COLUMN = re.compile(r"(image|img|picture|scan|file)(file)?(name|id|path|no|nr|number)?|path")
 _PIXEL_SIZE_COLUMN = re.compile(r"(pixelsize|pixelspacing|spacing|[mcuμ]mperpixel).*")
 _MILLIMETRES_PER_UNIT = {
     r"mm|millimet(er|re)s?": 1.0,
@@ -54,7 +55,7 @@ def is_patient_column(column: str) -> bool:
 
 def read_facts(
     root: Path, tables: Iterable[Path], tags: Mapping[str, Mapping[str, str]]
-) -> dict[str, Facts]:
+) -> tuple[dict[str, Facts], list[Problem]]:
     """Facts by scan name, from the tables and then from the scans' own `tags`.
 
     A table speaks of the scans at or below its own folder, if any are.
@@ -62,30 +63,43 @@ def read_facts(
     facts = {name: Facts() for name in tags}
     patients = {name: own.get("patient id", "") for name, own in tags.items()}
     indexes: dict[PurePosixPath, NameIndex] = {}
+    problems = []
     for table in tables:
         folder = PurePosixPath(table.parent.relative_to(root).as_posix())
         if folder not in indexes:
             below = [name for name in tags if name.startswith(f"{folder}/")]
             indexes[folder] = NameIndex(below or tags, patients)
-        sheets = read_sheets(table)
-        for sheet in sheets:
-            for name, cells in join(table, sheet, indexes[folder]).items():
-                earlier, new = _patient(facts[name].cells), _patient(cells)
-                if earlier and new and earlier.rank == new.rank and earlier != new:
-                    raise MedquorumError(
-                        f"Table {table} gives {name} another patient than an earlier table does. "
-                        "Correct or remove one of them."
-                    )
-                facts[name].cells |= {
-                    c: v for c, v in cells.items() if v or c not in facts[name].cells
-                }
-                if patient := _patient(facts[name].cells):
-                    facts[name].patient = patient.id
-                size = _pixel_size(table, name, cells, [s for s in sheets if s is not sheet])
-                facts[name].pixel_size = size or facts[name].pixel_size
+        sheets = None
+        try:
+            sheets = read_sheets(table)
+            facts |= _with_table(table, sheets, indexes[folder], facts)
+        except MedquorumError as error:
+            # One that can be read is about these scans, and training would be wrong without it.
+            unclear = Problem(str(table), "unclear table", str(error), "stops")
+            problems.append(unclear if sheets else Problem(str(table), "unreadable", str(error)))
     for name, own in tags.items():
         facts[name].cells |= {tag: v for tag, v in own.items() if not facts[name].cell(tag)}
-    return facts
+    return facts, problems
+
+
+def _with_table(
+    table: Path, sheets: list[Sheet], index: NameIndex, known: Mapping[str, Facts]
+) -> dict[str, Facts]:
+    added: dict[str, Facts] = {}
+    for sheet in sheets:
+        for name, cells in join(table, sheet, index).items():
+            facts = added.get(name, known[name])
+            earlier, new = _patient(facts.cells), _patient(cells)
+            if earlier and new and earlier.rank == new.rank and earlier != new:
+                raise MedquorumError(
+                    f"Table {table} gives {name} another patient than an earlier table does. "
+                    "Correct or remove one of them."
+                )
+            merged = facts.cells | {c: v for c, v in cells.items() if v or c not in facts.cells}
+            patient = _patient(merged) if facts.cells else new
+            size = _pixel_size(table, name, cells, [s for s in sheets if s is not sheet])
+            added[name] = Facts(merged, patient.id if patient else None, size or facts.pixel_size)
+    return added
 
 
 def join(table: Path, sheet: Sheet, index: NameIndex) -> dict[str, dict[str, str]]:
@@ -99,8 +113,7 @@ def join(table: Path, sheet: Sheet, index: NameIndex) -> dict[str, dict[str, str
         find, hits = index.find_all, holding
     if not hits:
         return {}
-    # Row numbers can match numbered scans too, so the more specific spelling wins a tie.
-    key = max(hits, key=lambda column: (len(hits[column]), sum(map(len, hits[column]))))
+    key = _key_column(table, sheet, hits, find)
     # A column of classes matches class folders, but does not tell its rows apart.
     repeats = sum(len(row) > key and row[key] in hits[key] for row in sheet) > 2 * len(hits[key])
     if find == index.find_all and repeats and not _titled_patient(sheet, key):
@@ -141,6 +154,36 @@ def _hits(sheet: Sheet, find: Callable[[str], list[str]]) -> dict[int, set[str]]
     return hits
 
 
+def _key_column(
+    table: Path, sheet: Sheet, hits: dict[int, set[str]], find: Callable[[str], list[str]]
+) -> int:
+    """The column that names the scans. Where they are numbered, any column of numbers seems to."""
+    most = max(map(len, hits.values()))
+    columns = [column for column in hits if 2 * len(hits[column]) >= most]
+    cells = {c: [row[c] if len(row) > c else "" for row in sheet] for c in columns}
+
+    def counts_rows(column: int) -> bool:
+        numbers = [int(cell) for cell in cells[column] if cell.isdecimal()]
+        return len(numbers) > 2 and numbers == list(range(numbers[0], numbers[0] + len(numbers)))
+
+    for preferred in (
+        lambda column: not all(cell.isdecimal() for cell in hits[column]),
+        lambda column: any(_SCAN_COLUMN.fullmatch(plain(cell)) for cell in cells[column][:10]),
+        lambda column: not counts_rows(column),
+        lambda column: not _titled_patient(sheet, column),
+    ):
+        columns = list(filter(preferred, columns)) or columns
+    first, *rest = sorted(columns, key=lambda c: (-len(hits[c]), -sum(map(len, hits[c]))))
+    for other in (column for column in rest if len(hits[column]) == len(hits[first])):
+        for one, another in zip(cells[first], cells[other], strict=True):
+            if one in hits[first] and another in hits[other] and find(one) != find(another):
+                raise MedquorumError(
+                    f"In table {table}, columns {first + 1} and {other + 1} "
+                    "could both name the scans. Give the right one the title 'image'."
+                )
+    return first
+
+
 def _titled_patient(sheet: Sheet, key: int) -> bool:
     return any(is_patient_column("".join(row[key : key + 1])) for row in sheet[:10])
 
@@ -174,7 +217,7 @@ def _patient(cells: dict[str, str]) -> _Patient | None:
 
 def _pixel_size(table: Path, name: str, cells: dict[str, str], others: list[Sheet]) -> float | None:
     for column, cell in cells.items():
-        if not _PIXEL_SIZE_COLUMN.fullmatch(plain(column)) or not has_value(cell):
+        if not _PIXEL_SIZE_COLUMN.fullmatch(plain(column)) or not re.search(r"\d", cell):
             continue
         number = re.fullmatch(
             r"(\d*[.,]?\d+(?:e-?\d+)?)\s*([^\W\d]*)", _one_of_equal(cell.casefold())

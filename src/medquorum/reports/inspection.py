@@ -56,7 +56,7 @@ class Inspection:
             + (f" ({self.normal_cases:,} normal)" if self.labels else ""),
             "Scans": _tally(self.scans),
             "Sizes": sizes and f"{sizes}; pixel size known for {self.with_pixel_size or 'none'}",
-            "Patients": patients,
+            "Patients": patients if self.cases else "",
             "Labels": _tally(self.labels),
             "Classes": _tally(self.classes) + f", from {self.classes_from}" if self.classes else "",
             "Split": _tally(self.split or {}),

@@ -7,6 +7,7 @@ from typing import Protocol
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import walk
 from medquorum.datasets.dataset import Case
+from medquorum.datasets.label_map import label_key
 from medquorum.datasets.labels import Labels
 from medquorum.datasets.layouts import Layout, match
 from medquorum.datasets.own_files import JOURNAL, VIEWS
@@ -15,6 +16,7 @@ from medquorum.panels.panel import Panel
 from medquorum.scans.drawings.drawing import Drawing, painted
 from medquorum.scans.names import is_picture, is_volume_file
 from medquorum.scans.scan import Mask, Scan
+from medquorum.workflows.journal import open_journal
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,12 @@ class MaskFolder:
         self._folder, self._labels = folder, labels
         if not folder.is_dir():
             raise MedquorumError(f"There is no folder of masks at {folder}. Check the name.")
+        # What `predict` meant by each number, for the masks that it wrote.
+        self._predicted: dict[Path, list[str]] = {}
+        if (folder / JOURNAL).exists():
+            with open_journal(folder) as journal:
+                rows = (row for row in journal.rows() if row["mask"])
+                self._predicted = {folder / row["mask"]: row.get("labels", []) for row in rows}
         found = (f for f in walk(folder) if is_picture(f) or is_volume_file(f))
         masks = [f.relative_to(folder).as_posix() for f in found if not f.name.endswith(VIEWS)]
         self._drawings = self._paired({case.name: case.name for case in cases}, masks)
@@ -84,15 +92,26 @@ class MaskFolder:
             raise MedquorumError(f"{self._folder} has no mask for {case.name}. Predict it too.")
         drawings = self._drawings[case.name]
         regions = [region for drawing in drawings for region in drawing.regions(scan)]
-        found, numbers = {name for name, _ in regions}, self._labels.numbers
-        count = len(self._labels.names)
-        if count == 1 and len(found) <= 1:
-            numbers = numbers | {"1": 1, "255": 1}
-        elif (self._folder / JOURNAL).exists() or not found <= numbers.keys():
-            # `predict` numbers the labels from 1, whatever values the dataset's masks use.
-            numbers = {str(number): number for number in range(1, count + 1)}
+        found = {name for name, _ in regions}
+        numbers = self._numbers(case, drawings[0].files[0], found)
         if stray := found - numbers.keys():
             raise MedquorumError(
                 f"{drawings[0].files[0]} holds the value {min(stray)}, which is no label here."
             )
         return Answers(Mask(painted(scan, regions, numbers.__getitem__), scan.grid), [], [])
+
+    def _numbers(self, case: Case, file: Path, found: set[str]) -> dict[str, int]:
+        """The dataset's label for each value in a mask."""
+        labels, predicted = self._labels, self._predicted.get(file, [])
+        if len(predicted) > 1:
+            places = {label_key(name): n for n, name in enumerate(labels.names, 1)}
+            own = [places.get(label_key(name), labels.number_of(name)) for name in predicted]
+            if any(own):
+                return {str(value): number for value, number in enumerate(own, 1)}
+        named = {value: labels.number_of(name) for value, name in case.entry.value_names.items()}
+        numbers = labels.numbers | named
+        if len(labels.names) == 1 and len(found) <= 1 and (predicted or not named):
+            return numbers | {"1": 1, "255": 1}
+        if not predicted and found <= numbers.keys():
+            return numbers
+        return {str(number): number for number in range(1, len(labels.names) + 1)}

@@ -1,7 +1,7 @@
 """`evaluate`: score a panel, or masks made elsewhere, on cases that no member has used."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
@@ -67,8 +67,8 @@ def evaluate(
     panel = None if models is None else load(models, fusion, threads=1, label_map=label_map)
     voters = panel.members if panel else []
     lineage = {model for member in voters for model in member.lineage}
-    if panel and not choices.sequences:
-        choices = replace(choices, sequences=tuple(panel.sequences or ()))
+    if panel:
+        choices = choices.for_model(panel.labels, panel.sequences or ())
     reuse_freed_memory()
 
     skip = Path(predictions) if predictions else None

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import compress
 from pathlib import Path
 
@@ -113,7 +113,9 @@ def _add_folder(
     masks = set(compress(others, in_parallel(lambda name: _is_mask(sources[name]), others)))
     if masks and len(masks) == len(sources):
         raise MedquorumError(f"{path} holds only masks. Give the folder of scans.")
-    facts = listing.facts(list(scans), use_tables=not reading.pixel_size)
+    facts, unusable = listing.facts(list(scans), use_tables=not reading.pixel_size)
+    # A table only adds millimetres here.
+    batch.skipped += [replace(problem, effect="note") for problem in unusable]
     for name, source in sources.items():
         if name not in masks:
             size = facts[name].pixel_size if name in facts else None

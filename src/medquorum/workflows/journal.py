@@ -66,11 +66,13 @@ class Journal:
             return table.rename(unused(table.with_stem(f"{table.stem}-edited")))
         return None
 
+    def rows(self) -> Iterator[Row]:
+        query = "SELECT row FROM results WHERE row != 'null' ORDER BY rowid"
+        return (json.loads(row) for (row,) in self._connection.execute(query))
+
     def write_table(self, table: Path, columns: Sequence[str], more: Iterable[Row]) -> None:
         self.commit()
-        query = "SELECT row FROM results WHERE row != 'null' ORDER BY rowid"
-        rows = (json.loads(row) for (row,) in self._connection.execute(query))
-        write_csv(table, columns, chain(rows, more))
+        write_csv(table, columns, chain(self.rows(), more))
         self._connection.execute("INSERT OR IGNORE INTO tables VALUES (?)", [_digest(table)])
         self.commit()
 

@@ -97,7 +97,10 @@ def predict(
             )
             for each, row in progress.over("Predicting", results, len(waiting)):
                 rows[each.name] = row
-                record = Record(each.source.path.absolute(), row["mask"] and stamps[each.name], row)
+                kept_row = row | {"labels": panel.labels}
+                record = Record(
+                    each.source.path.absolute(), row["mask"] and stamps[each.name], kept_row
+                )
                 journal.note(each.name, record)
         finally:
             journal.write_table(table, COLUMNS, blocked.values())
@@ -137,7 +140,7 @@ def _settled(
             message = f"{present[0]} was not made by predict. Choose another output folder."
             blocked[each.name] = _failure(each, message)
         elif known and known.row and known.stamp == stamps[each.name] and present == files:
-            done[each.name] = dict.fromkeys(COLUMNS) | known.row
+            done[each.name] = {column: known.row.get(column) for column in COLUMNS}
     return done, blocked
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
@@ -76,8 +76,8 @@ def train(
     earlier = parent.card if parent else None
     method = find_recipe(recipe or (earlier.run.recipe if earlier and earlier.run else None))
     choices = Choices.of(options)
-    if earlier and not choices.sequences:
-        choices = replace(choices, sequences=tuple(earlier.sequences))
+    if earlier:
+        choices = choices.for_model(earlier.labels, earlier.sequences)
 
     dataset = open_dataset(Path(data), where, choices, progress)
     dataset.check_label_map()

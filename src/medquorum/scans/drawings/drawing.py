@@ -70,7 +70,7 @@ class Renamed(Drawing):
 
 @dataclass(frozen=True)
 class Structure(Drawing):
-    """A file that holds one structure, and is named after it."""
+    """A file that holds one structure, and is named after it. One that holds more keeps those."""
 
     drawing: Drawing
     name: str
@@ -81,7 +81,8 @@ class Structure(Drawing):
 
     def regions(self, scan: Scan) -> Regions:
         found = self.drawing.regions(scan) or [("", partial(np.zeros, scan.grid.shape, bool))]
-        return [(self.name, fill) for _, fill in found]
+        binary = len(found) == 1 and found[0][0] in ("", "1", "255")
+        return [(self.name, found[0][1])] if binary else found
 
 
 def regions_in(codes: Array, names: Mapping[int, str]) -> Regions:

@@ -57,11 +57,10 @@ class LabelMe(Drawing):
         document = read_json(self.files[0])
         with understanding(self.files[0]):
             _check_size(self, scan, document.get("imageHeight"), document.get("imageWidth"))
-            return [
-                (str(shape["label"]), partial(self._filled, shape, scan.grid.shape))
-                for shape in document["shapes"]
-                if shape.get("shape_type") not in _NO_AREA
-            ]
+            shapes = [each for each in document["shapes"] if each.get("shape_type") not in _NO_AREA]
+            if document["shapes"] and not shapes:
+                raise MedquorumError(f"{self.files[0]} holds only lines and points. Draw polygons.")
+            return [(str(s["label"]), partial(self._filled, s, scan.grid.shape)) for s in shapes]
 
     def _filled(self, shape: dict[str, Any], size: tuple[int, ...]) -> Array:
         with understanding(self.files[0]):
