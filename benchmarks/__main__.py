@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from benchmarks import accuracy, copies, peer, reading, robustness, speed
+from benchmarks import accuracy, classes, copies, peer, reading, robustness, speed
 from benchmarks.study import RUNS, Study
 
 PARTS = {
@@ -19,6 +19,10 @@ PARTS = {
     "inspect": reading.inspection,
     "guard": robustness.guard,
     "marks": robustness.marks,
+    "idc": classes.idc,
+    "bus-bra": classes.bus_bra,
+    "breakhis": classes.breakhis,
+    "histology-paper": classes.paper,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -82,7 +82,7 @@ class Study:
 
     def split(self, site: str) -> Path:
         table = RUNS / f"{site}.csv"
-        return table if table.exists() else _written(table, self.sides(site))
+        return table if table.exists() else written(table, self.sides(site))
 
     def model(self, site: str, minutes: float | None = None) -> Path:
         name = site if minutes is None else f"{site}-{minutes}min"
@@ -98,10 +98,10 @@ class Study:
             if not link.exists():
                 link.symlink_to(self.folder(site))
             sides |= {f"{link.name}/{name}": side for name, side in self.sides(site).items()}
-        return _trained("pooled", folder, _written(RUNS / "pooled.csv", sides), 15)
+        return _trained("pooled", folder, written(RUNS / "pooled.csv", sides), 15)
 
 
-def _written(table: Path, sides: dict[str, str]) -> Path:
+def written(table: Path, sides: dict[str, str]) -> Path:
     write_csv(table, ["image", "side"], ({"image": n, "side": s} for n, s in sides.items()))
     return table
 

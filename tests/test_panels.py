@@ -89,7 +89,7 @@ def test_disagreement_asks_for_review_and_shows_where(members):
 
 
 @pytest.mark.parametrize(
-    ("fields", "reason"), [({"labels": ["cyst"]}, "labels"), ({"task": "classify"}, "task")]
+    ("fields", "reason"), [({"labels": ["cyst"]}, "labels"), ({"task": "count"}, "task")]
 )
 def test_members_about_different_things_do_not_vote_together(members, tmp_path, fields, reason):
     odd = write_model(tmp_path / "odd.mqm", **fields)

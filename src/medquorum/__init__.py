@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from medquorum.panels.panel import Panel as Panel
     from medquorum.panels.panel import Result as Result
     from medquorum.panels.panel import load as load
+    from medquorum.panels.verdict import Verdict as Verdict
     from medquorum.scans.finding import read as read
     from medquorum.scans.scan import Mask as Mask
     from medquorum.scans.scan import Scan as Scan
+    from medquorum.workflows.compare import compare as compare
     from medquorum.workflows.demo import demo as demo
     from medquorum.workflows.evaluate import evaluate as evaluate
     from medquorum.workflows.inspect import inspect as inspect
@@ -35,8 +37,10 @@ _MODULES = {
     "models.model": ["describe"],
     "panels.folder": ["panel_add", "panel_list", "panel_remove"],
     "panels.panel": ["Panel", "Result", "load"],
+    "panels.verdict": ["Verdict"],
     "scans.finding": ["read"],
     "scans.scan": ["Mask", "Scan"],
+    "workflows.compare": ["compare"],
     "workflows.demo": ["demo"],
     "workflows.evaluate": ["evaluate"],
     "workflows.inspect": ["inspect"],

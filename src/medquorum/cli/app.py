@@ -25,7 +25,7 @@ app = _group(
     "Train on your own medical images, share one signed model file, and vote as a panel. "
     "For research use. Every command takes --json and --debug."
 )
-for verb in (verbs.inspect, verbs.train, verbs.predict, verbs.evaluate, verbs.demo):
+for verb in (verbs.inspect, verbs.train, verbs.predict, verbs.evaluate, verbs.compare, verbs.demo):
     app.command()(verb)
 for name, summary, commands in (
     ("model", "Look into a model file.", manage.MODEL),

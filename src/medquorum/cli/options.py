@@ -44,3 +44,13 @@ Undrawn = Annotated[
 ]
 Crop = Annotated[str | None, _about("top=60,...", "Margins to cut off pictures, in pixels or %.")]
 Modality = Annotated[str | None, _about("NAME", "Such as US or CT, where the files do not say.")]
+Task = Annotated[
+    str | None, _about("segment|classify", "For a folder with both masks and classes.")
+]
+PixelSize = Annotated[float | None, _about("MM", "For pictures and slides that state none.")]
+Positive = Annotated[
+    str | None, Option(metavar="CLASS", help="The class that sensitivity is about.")
+]
+Settings = Annotated[
+    list[str] | None, Option("--set", metavar="NAME=VALUE", help="A recipe's setting. Repeats.")
+]

@@ -13,12 +13,13 @@ from medquorum.reports.evaluation import Evaluation
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def score_lines(columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str) -> list[str]:
+def score_lines(columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str | None) -> list[str]:
     def cell(metric: str, scores: Mapping[str, Any]) -> str:
-        estimate = scores[metric]
+        if not (estimate := scores.get(metric)):
+            return ""
         return f"{wording.value(metric, estimate['mean'])} ({wording.interval(metric, estimate)})"
 
-    metrics = [m for m in ("dice", "hd95", "lesions_missed", "false_alarms") if m in columns[0][1]]
+    metrics = wording.headline(columns[0][1])
     header = ["", *(wording.title(metric, unit) for metric in metrics)]
     return table(
         [header, *([name, *(cell(m, scores) for m in metrics)] for name, scores in columns)]
@@ -31,7 +32,8 @@ def held_out_lines(card: Card) -> list[str]:
     held_out = card.held_out.model_dump()
     caveat = "; overlap unknown" if held_out["overlap"] == "unknown" else ""
     heading = f"Held out (split by {held_out['split_by']}{caveat})"
-    return score_lines([(heading, held_out["scores"])], held_out["distance_unit"])
+    columns = {heading: held_out["scores"], "Colour only": held_out["colour_baseline"]}
+    return score_lines([(n, own) for n, own in columns.items() if own], held_out["distance_unit"])
 
 
 def model_lines(info: ModelInfo) -> list[str]:
@@ -51,14 +53,16 @@ def model_lines(info: ModelInfo) -> list[str]:
     ]
     for side, count in (card.counts or {}).items():
         patients = f", {counted(count.patients, 'patient')}" if count.patients else ""
-        rows.append(
-            (side.title(), f"{counted(count.cases, 'case')}, {count.normal} normal{patients}")
-        )
+        normal = f", {count.normal} normal" if card.task == "segment" else ""
+        rows.append((side.title(), f"{counted(count.cases, 'case')}{normal}{patients}"))
     if run := card.run:
+        length = (
+            f"{run.steps} steps ({run.epochs} epochs)" if run.steps else run.head or "a linear head"
+        )
         rows.append(
             (
                 "Run",
-                f"recipe {run.recipe}, {run.steps} steps ({run.epochs} epochs), seed {run.seed}",
+                f"recipe {run.recipe}, {length}, seed {run.seed}",
             )
         )
         if dice := [p.validation_dice for p in run.curves if p.validation_dice is not None]:
@@ -82,11 +86,14 @@ def _input_of(card: Card) -> str:
 
 
 def member_lines(members: Sequence[ModelInfo]) -> list[str]:
-    rows: list[list[object]] = [["Member", "Id", "Signer", "Recipe", "Cases", "Normal", "Own Dice"]]
+    rows: list[list[object]] = [
+        ["Member", "Id", "Signer", "Recipe", "Cases", "Normal", "Own score"]
+    ]
     for member in members:
         card = member.card
         count = (card.counts or {}).get("train")
-        dice = card.held_out.scores.get("dice") if card.held_out else None
+        scores = card.held_out.scores if card.held_out else {}
+        dice = scores.get("dice") or scores.get("balanced_accuracy")
         rows.append(
             [
                 member.path.stem,
@@ -101,7 +108,8 @@ def member_lines(members: Sequence[ModelInfo]) -> list[str]:
 
 
 def evaluation_lines(evaluation: Evaluation) -> list[str]:
-    lines = [f"Scored {counted(evaluation.cases, 'case')} ({evaluation.normal_cases} normal)."]
+    normal = f" ({evaluation.normal_cases} normal)" if evaluation.task == "segment" else ""
+    lines = [f"Scored {counted(evaluation.cases, 'case')}{normal}."]
     if evaluation.left_out_as_used:
         lines.append(f"Left out {counted(evaluation.left_out_as_used, 'case')} that a member used.")
     lines += evaluation.caveats()

@@ -1,4 +1,4 @@
-"""inspect, train, predict, evaluate and demo."""
+"""inspect, train, predict, evaluate, compare and demo."""
 
 import time
 from collections import Counter
@@ -30,6 +30,8 @@ def inspect(
     ] = None,
     where: options.Where = None,
     split: options.Split = None,
+    task: options.Task = None,
+    pixel_size: options.PixelSize = None,
     labels: options.Labels = None,
     label_map: options.LabelMap = None,
     label_column: options.LabelColumn = None,
@@ -52,7 +54,13 @@ def inspect(
 def train(
     data: options.Data,
     output: Annotated[Path, Option("--output", "-o", help="The .mqm file to write.")],
-    recipe: Annotated[str | None, Option(metavar="NAME", help="quick (default) or unet.")] = None,
+    recipe: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="quick (default), unet, search, mvit-bilstm, vgg16, resnet50, cnn or lstm.",
+        ),
+    ] = None,
     start_from: Annotated[Path | None, Option("--from", help="A model to continue from.")] = None,
     minutes: Annotated[
         float | None, Option(help="Time for the whole command (5 for quick).")
@@ -61,12 +69,19 @@ def train(
     epochs: Annotated[int | None, Option(help="Run this many epochs, repeatably.")] = None,
     where: options.Where = None,
     split: options.Split = None,
+    settings: options.Settings = None,
+    positive: options.Positive = None,
+    sensitivity: Annotated[
+        float | None, Option(help="Set the threshold for this, such as 0.95.")
+    ] = None,
     seed: Annotated[int, Option(help="Seeds the weights and the augmentation.")] = 0,
     encoder: options.Encoder = None,
     device: Annotated[
         str | None, Option(help="cpu, cuda or mps. Default: a GPU if present.")
     ] = None,
     credit: Annotated[list[str] | None, Option(help="A data credit for the card. Repeats.")] = None,
+    task: options.Task = None,
+    pixel_size: options.PixelSize = None,
     labels: options.Labels = None,
     label_map: options.LabelMap = None,
     label_column: options.LabelColumn = None,
@@ -90,6 +105,9 @@ def train(
             epochs=epochs,
             where=where or (),
             split=split,
+            settings=settings or (),
+            positive=positive,
+            sensitivity=sensitivity,
             seed=seed,
             encoder=encoder,
             device=device,
@@ -99,7 +117,10 @@ def train(
             **_reading(locals()),
         )
     wrote = f"Wrote {output} in {duration(time.monotonic() - _STARTED)}."
-    show(training, [*held_out_lines(training.card), wrote])
+    columns = ["extractor", "classifier", "f1", "accuracy", "settings", "note"]
+    ranked = [[row.get(each, "") for each in columns] for row in training.ranking if "f1" in row]
+    ranking = [*table([[each.capitalize() for each in columns], *ranked]), ""] if ranked else []
+    show(training, [*ranking, *held_out_lines(training.card), wrote])
     raise typer.Exit(1 if training.problems else 0)
 
 
@@ -110,13 +131,16 @@ def predict(
     fusion: options.Fusion = None,
     pixel_size: Annotated[float | None, Option(metavar="MM", help="To measure in mm.")] = None,
     force: Annotated[
-        bool, Option("--force", help="Also outline pictures unlike the training images.")
+        bool, Option("--force", help="Also take pictures unlike the training images.")
     ] = False,
+    tile_mm: Annotated[
+        float | None, Option(metavar="MM", help="For slides: the width of the training pictures.")
+    ] = None,
     label_map: options.LabelMap = None,
     crop: options.Crop = None,
     modality: options.Modality = None,
 ) -> None:
-    """Write a mask, an overlay and measurements for each scan. Run it again to resume."""
+    """Outline or classify each scan, and write a table. Run it again to resume."""
     with Terminal() as progress:
         done = medquorum.predict(
             inputs,
@@ -128,6 +152,7 @@ def predict(
             modality=modality,
             label_map=label_map,
             force=force,
+            tile_mm=tile_mm,
             progress=progress,
         )
     _note_failures([row["message"] for row in done.failed])
@@ -144,8 +169,11 @@ def evaluate(
     model: Annotated[list[Path] | None, options.MODEL] = None,
     predictions: Annotated[Path | None, Option(help="Score this folder of masks instead.")] = None,
     fusion: options.Fusion = None,
+    positive: options.Positive = None,
     where: options.Where = None,
     split: options.Split = None,
+    task: options.Task = None,
+    pixel_size: options.PixelSize = None,
     labels: options.Labels = None,
     label_map: options.LabelMap = None,
     label_column: options.LabelColumn = None,
@@ -162,6 +190,7 @@ def evaluate(
             model or None,
             output,
             predictions=predictions,
+            positive=positive,
             fusion=fusion,
             where=where or (),
             split=split,
@@ -169,6 +198,57 @@ def evaluate(
             **_reading(locals()),
         )
     _present(evaluation, output)
+
+
+def compare(
+    data: options.Data,
+    recipe: Annotated[list[str], Option(metavar="NAME", help="A recipe to compare. Repeats.")],
+    output: options.Output,
+    folds: Annotated[int, Option(help="How many folds.")] = 5,
+    share: Annotated[
+        int | None, Option(metavar="PERCENT", help="Train on random draws of this share instead.")
+    ] = None,
+    sweep: Annotated[
+        str | None, Option(metavar="NAME=A,B", help="A setting's values, or share=35,75.")
+    ] = None,
+    minutes: Annotated[float | None, Option(help="Time for each run.")] = None,
+    steps: Annotated[int | None, Option(help="Steps for each run.")] = None,
+    epochs: Annotated[int | None, Option(help="Epochs for each run.")] = None,
+    positive: options.Positive = None,
+    seed: Annotated[int, Option(help="Seeds the folds and the training.")] = 0,
+    where: options.Where = None,
+    task: options.Task = None,
+    pixel_size: options.PixelSize = None,
+    labels: options.Labels = None,
+    label_map: options.LabelMap = None,
+    label_column: options.LabelColumn = None,
+    patient_from: options.PatientFrom = None,
+    sequences: options.Sequences = None,
+    undrawn: options.Undrawn = None,
+    crop: options.Crop = None,
+    modality: options.Modality = None,
+) -> None:
+    """Train and score recipes on the same folds and budget. Run it again to resume."""
+    with Terminal() as progress:
+        done = medquorum.compare(
+            data,
+            recipe,
+            output,
+            folds=folds,
+            share=share,
+            sweep=sweep,
+            minutes=minutes,
+            steps=steps,
+            epochs=epochs,
+            positive=positive,
+            where=where or (),
+            seed=seed,
+            progress=progress,
+            **_reading(locals()),
+        )
+    _note_failures([problem.message for problem in done.problems])
+    show(done, [*table(done.table()), "", *done.findings(), f"See {output / 'comparison.html'}"])
+    raise typer.Exit(1 if done.problems else 0)
 
 
 def demo(

@@ -48,6 +48,10 @@ class Entry:
         return [region for drawing in self.drawings for region in drawing.regions(scan)]
 
     @property
+    def files(self) -> list[Path]:
+        return [*self.source.files, *(file for each in self.drawings for file in each.files)]
+
+    @property
     def value_names(self) -> Mapping[str, str]:
         """What the dataset's description calls the values in its masks."""
         return next((each.names for each in self.drawings if isinstance(each, Renamed)), {})

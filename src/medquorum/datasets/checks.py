@@ -11,6 +11,7 @@ from medquorum.datasets.dataset import Case, Dataset
 from medquorum.datasets.labels import too_many
 from medquorum.datasets.shortcuts import shortcuts
 from medquorum.datasets.splits import given_sides, parted_patients
+from medquorum.scans.drawings.drawing import MAX_LABELS
 
 _IMBALANCE = 4
 
@@ -21,6 +22,7 @@ def examine(dataset: Dataset, split: PathLike | None = None) -> list[Problem]:
         *dataset.problems,
         *_mixed_kinds(dataset),
         *_labels(dataset),
+        *_classes(dataset),
         *_undrawn(dataset),
         *_leaks(dataset, split),
         *_copies(dataset),
@@ -39,7 +41,12 @@ def examine(dataset: Dataset, split: PathLike | None = None) -> list[Problem]:
 
 def stop_on_worst(dataset: Dataset, problems: Sequence[Problem]) -> None:
     """Raise if anything would make a model or its score wrong, or if no case is left."""
-    dataset.outlined_labels()
+    if dataset.labels is None and (dataset.choices.task == "segment" or not dataset.classes):
+        unclear = [each.message for each in problems if each.kind == "ambiguous class"]
+        if dataset.choices.task == "classify" or (unclear and not dataset.choices.task):
+            fix = unclear[0] if unclear else "Give each class a folder, or add a table."
+            raise MedquorumError(f"{dataset.root} gives no classes. {fix}")
+        dataset.outlined_labels()
     if stops := [problem for problem in problems if problem.effect == "stops"]:
         alike = sum(problem.kind == stops[0].kind for problem in stops) - 1
         more = f" The same holds for {counted(alike, 'other case')}." if alike else ""
@@ -65,7 +72,7 @@ def kind_of_scan(case: Case) -> str:
 
 
 def _mixed_kinds(dataset: Dataset) -> Iterator[Problem]:
-    if dataset.labels is None:
+    if dataset.task is None:
         return
     kinds = {kind_of_scan(case): case.name for case in reversed(dataset.cases)}
     fix = "Move one kind out, or use --where, --modality or --sequences."
@@ -91,6 +98,27 @@ def _labels(dataset: Dataset) -> Iterator[Problem]:
         yield Problem("", "labels not chosen", message, "stops")
     elif reason := too_many(dataset.root, labels):
         yield Problem("", "too many labels", reason, "stops")
+
+
+def _classes(dataset: Dataset) -> Iterator[Problem]:
+    if not dataset.classes:
+        return
+    groups = {(case.entry.facts.label, case.group) for case in dataset.cases}
+    lonely = [name for name, count in Counter(name for name, _ in groups).items() if count == 1]
+    if any(case.survey.is_volume for case in dataset.cases):
+        yield Problem(
+            "", "mixed scans", "Only pictures can be classified. Move the volumes out.", "stops"
+        )
+    elif not 2 <= len(dataset.classes) <= MAX_LABELS:
+        message = f"{dataset.root} has the classes {listed(dataset.classes)}. "
+        message += f"From 2 to {MAX_LABELS} are needed."
+        yield Problem("", "too few classes", message, "stops")
+    elif lonely:
+        message = (
+            f"All of the class {lonely[0]} is one patient, whom a model would learn instead. "
+            f"Add cases, or leave it out with --label-map '{lonely[0]}=ignore'."
+        )
+        yield Problem("", "too few classes", message, "stops")
 
 
 def _undrawn(dataset: Dataset) -> Iterator[Problem]:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
@@ -23,6 +23,7 @@ _ALSO_CLASS = re.compile(r"histology|birads|grade|target|outcome|malignan(t|cy)|
 _NEVER_CLASS = re.compile(
     r"fold|side|laterality|sex|gender|modality|seriesdescription|width|height|.*(date|size|spacing).*"
 )
+_POSITIVE = re.compile(r"malignant|cancer|carcinoma|tumou?r|abnormal|positive|yes|true|1")
 _MOST_CLASSES = 20
 
 
@@ -77,3 +78,17 @@ def _set(facts: Mapping[str, Facts], classes: Mapping[str, str]) -> None:
 def _tidy(text: str) -> str:
     # Not `plain`: HER2+ is not HER2-.
     return "".join(text.casefold().split()).rstrip(".")
+
+
+def positive_class(classes: Sequence[str], given: str | None, sizes: Sequence[int]) -> int | None:
+    """The class that sensitivity is about: as given, by its name, or the rarer of two."""
+    if given:
+        if _tidy(given) not in map(_tidy, classes):
+            raise MedquorumError(
+                f"--positive {given} is not one of the classes: {listed(classes)}."
+            )
+        return [*map(_tidy, classes)].index(_tidy(given))
+    named = [place for place, name in enumerate(classes) if _POSITIVE.fullmatch(plain(name))]
+    if len(classes) == 2:
+        return named[0] if len(named) == 1 else int(sizes[1] <= sizes[0])
+    return None

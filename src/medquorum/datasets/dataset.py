@@ -8,17 +8,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
+import numpy as np
+
 from medquorum.base.errors import MedquorumError, Problem
+from medquorum.base.files import natural_order
 from medquorum.base.machine import in_parallel
 from medquorum.base.progress import SILENT, Progress
+from medquorum.base.text import listed
 from medquorum.base.zips import read_file
-from medquorum.datasets.catalogue import Entry, Where, catalogue
+from medquorum.datasets.catalogue import Catalogue, Entry, Where, catalogue
+from medquorum.datasets.label_map import DROPPED, LEFT_OUT, label_key
 from medquorum.datasets.labels import ONE_LABEL, Labels, choose_labels
 from medquorum.datasets.options import Choices
 from medquorum.datasets.screening import screen
 from medquorum.datasets.survey import Survey, copies_among, survey
 from medquorum.scans.drawings.drawing import painted
 from medquorum.scans.drawings.undrawn import mark_undrawn
+from medquorum.scans.grid import Array
 from medquorum.scans.scan import Mask, Scan
 
 Result = TypeVar("Result")
@@ -46,7 +52,7 @@ class Case:
 class Dataset:
     """`cases` are those asked for, and `everything` also those that `--where` passed over.
 
-    `labels` is None where nothing is drawn.
+    `labels` is None unless the task is to outline, and `classes` empty unless it is to classify.
     """
 
     root: Path
@@ -58,6 +64,15 @@ class Dataset:
     credits: list[str]
     patients_from: str | None
     classes_from: str | None
+    classes: list[str]
+
+    @property
+    def task(self) -> str | None:
+        return "segment" if self.labels else "classify" if self.classes else None
+
+    def class_numbers(self, cases: Iterable[Case]) -> Array:
+        places = {label_key(name): place for place, name in enumerate(self.classes)}
+        return np.array([places[label_key(case.entry.facts.label or "")] for case in cases], int)
 
     @property
     def left_out(self) -> list[Problem]:
@@ -80,11 +95,20 @@ class Dataset:
         return {name: uses[number] for number, name in enumerate(labels.names, 1)}
 
     def check_label_map(self) -> None:
-        regions = [*self.labels.numbers, ONE_LABEL] if self.labels else []
-        self.choices.label_map.check_used((region, None) for region in regions)
+        if self.labels:
+            self.choices.label_map.check_used(
+                (each, None) for each in [*self.labels.numbers, ONE_LABEL]
+            )
 
     def for_labels(self, names: Sequence[str]) -> "Dataset":
         """With the labels numbered as a model's are."""
+        if self.classes:
+            if not set(map(label_key, self.classes)) <= set(map(label_key, names)):
+                raise MedquorumError(
+                    f"{self.root} has the classes {listed(self.classes)}, but the model has "
+                    f"{listed(names)}. Match them with --labels or --label-map."
+                )
+            return replace(self, classes=list(names))
         return replace(self, labels=self.outlined_labels().as_for(names, self.root))
 
     def load(self, case: Case) -> tuple[Scan, Mask]:
@@ -123,8 +147,10 @@ def open_dataset(
     choices = choices or Choices()
     listing = catalogue(path, choices, skip)
     root = listing.root
+    outlined = choices.task != "classify" and any(entry.drawings for entry in listing.entries)
+    if not outlined:
+        listing = _classified(listing, choices)
     wanted = listing.select(where)
-    outlined = any(entry.drawings for entry in listing.entries)
     entries = [e for e in listing.entries if e.drawings or e.declared_normal or not outlined]
     surveys = survey(entries, progress)
     readable = [(e, found) for e in entries if isinstance(found := surveys[e.name], Survey)]
@@ -133,13 +159,17 @@ def open_dataset(
     labels = choose_labels(root, drawn, order, choices) if outlined else None
     usable, problems = screen(wanted, surveys, labels, choices)
     everything = _grouped(root, readable, labels)
+    cases = [case for case in everything if case.name in usable]
+    if not outlined and listing.classes_from:
+        cases, unclassed = _with_one_class(cases)
+        problems += unclassed
     credits = [
         read_file(file, 4 * _MAX_CREDIT).decode("utf-8-sig", "replace").strip()[:_MAX_CREDIT]
         for file in listing.credit_files
     ]
     return Dataset(
         root,
-        [case for case in everything if case.name in usable],
+        cases,
         everything,
         labels,
         choices,
@@ -147,7 +177,49 @@ def open_dataset(
         credits,
         listing.patients_from,
         listing.classes_from,
+        []
+        if outlined
+        else sorted(
+            {str(c.entry.facts.label) for c in cases if c.entry.facts.label}, key=natural_order
+        ),
     )
+
+
+def _classified(listing: Catalogue, choices: Choices) -> Catalogue:
+    """Without drawings, and with the classes renamed and chosen."""
+    known = {label for entry in listing.entries if (label := entry.facts.label)}
+    renamed = {label: choices.label_map.new_name(label) for label in known}
+    kept = set(map(label_key, choices.labels or renamed.values())) - {DROPPED, LEFT_OUT}
+    if missing := kept - set(map(label_key, renamed.values())):
+        raise MedquorumError(
+            f"{listing.root} has no class {min(missing)!r}. It has: {listed(sorted(known))}."
+        )
+    entries = [
+        replace(entry, drawings=(), facts=replace(entry.facts, label=renamed.get(label or "")))
+        for entry in listing.entries
+        if not (label := entry.facts.label) or label_key(renamed[label]) in kept
+    ]
+    unpaired = ("mask without image", "ambiguous mask") if choices.task == "classify" else ()
+    problems = [problem for problem in listing.problems if problem.kind not in unpaired]
+    return replace(listing, entries=entries, problems=problems)
+
+
+def _with_one_class(cases: Sequence[Case]) -> tuple[list[Case], list[Problem]]:
+    """A picture under two classes would be wrong in training and in scores, whichever is right."""
+    classes: dict[int, set[str | None]] = defaultdict(set)
+    for case in cases:
+        classes[case.picture].add(case.entry.facts.label)
+    kept, problems = [], []
+    for case in cases:
+        name, own = case.entry.source.name, sorted(filter(None, classes[case.picture]))
+        if not case.entry.facts.label:
+            problems.append(Problem(case.name, "no class", f"{name} has no class. Give it one."))
+        elif len(own) > 1 and not case.entry.source.is_frame:
+            message = f"{name} and its copies are under {listed(own)}. Remove the wrong ones."
+            problems.append(Problem(case.name, "copies under two classes", message))
+        else:
+            kept.append(case)
+    return kept, problems
 
 
 def _grouped(

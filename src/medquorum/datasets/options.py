@@ -8,11 +8,14 @@ from medquorum.base.errors import MedquorumError
 from medquorum.datasets.label_map import GivenMap, LabelMap
 from medquorum.scans.crop import Crop
 from medquorum.scans.finding import Reading
+from medquorum.scans.scan import check_pixel_size
 
 
 class Options(TypedDict, total=False):
     """The keywords that `inspect`, `train` and `evaluate` share."""
 
+    task: str | None
+    pixel_size: float | None
     labels: str | Sequence[str] | None
     label_map: GivenMap
     label_column: str | None
@@ -34,12 +37,18 @@ class Choices:
     sequences: tuple[str, ...] = ()
     undrawn: str | None = None
     reading: Reading = field(default_factory=Reading)
+    task: str | None = None
     model_labels: tuple[str, ...] = ()
 
-    def for_model(self, labels: Sequence[str], sequences: Sequence[str]) -> "Choices":
+    def for_model(self, task: str, labels: Sequence[str], sequences: Sequence[str]) -> "Choices":
         """What the user has not chosen is as the model has it."""
+        if self.task not in (None, task):
+            raise MedquorumError(f"The model's task is {task}. Leave out --task.")
         return replace(
-            self, model_labels=tuple(labels), sequences=self.sequences or tuple(sequences)
+            self,
+            task=task,
+            model_labels=tuple(labels),
+            sequences=self.sequences or tuple(sequences),
         )
 
     @classmethod
@@ -49,6 +58,9 @@ class Choices:
         undrawn = (options.get("undrawn") or "").lower().replace("unlabeled", "unlabelled")
         if undrawn not in ("", "empty", "unlabelled"):
             raise MedquorumError(f"--undrawn takes empty or unlabelled, not {undrawn!r}.")
+        if options.get("task") not in (None, "segment", "classify"):
+            raise MedquorumError(f"--task takes segment or classify, not {options['task']!r}.")
+        check_pixel_size(options.get("pixel_size"))
         return cls(
             names_in(options.get("labels")),
             LabelMap.of(options.get("label_map")),
@@ -56,7 +68,10 @@ class Choices:
             options.get("patient_from"),
             names_in(options.get("sequences")),
             undrawn or None,
-            Reading(crop=Crop.of(options.get("crop")), modality=options.get("modality")),
+            Reading(
+                options.get("pixel_size"), Crop.of(options.get("crop")), options.get("modality")
+            ),
+            options.get("task"),
         )
 
 

@@ -5,8 +5,10 @@ from pathlib import Path
 
 JOURNAL = ".medquorum.sqlite"
 VIEWS = (".overlay.png", ".agreement.png")
+GEOJSON = ".geojson"
 MASK, VOLUME_MASK = ".mask.png", ".mask.nii.gz"
 REPORT = ("report.html", "report.json", "report.csv", "report-cases.csv")
+COMPARISON = ("comparison.html", "comparison.json", "comparison.csv")
 
 
 def without_own(files: Sequence[Path]) -> list[Path]:
@@ -22,6 +24,8 @@ def without_own(files: Sequence[Path]) -> list[Path]:
             return file.with_name(JOURNAL).exists()
         if name in REPORT[1:]:
             return file.with_name(REPORT[1]) in present
+        if name in COMPARISON[1:]:
+            return file.with_name(COMPARISON[0]) in present
         return name.endswith(VIEWS)
 
     return [file for file in files if not is_own(file)]

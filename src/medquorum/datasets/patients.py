@@ -11,6 +11,8 @@ from medquorum.datasets.tables import Facts, has_value
 from medquorum.scans.names import stem_of, whole_of
 from medquorum.scans.source import Source
 
+NOBODY = "none"
+
 _SCHEMES = [
     # BreaKHis: the letters after the number are slides of one patient.
     re.compile(r"^SOB_[BM]_[A-Z]+-(\d+-\d+)[A-Z]*-\d+-\d+", re.I),
@@ -38,7 +40,9 @@ def assign_patients(
             _own_name(name) if sources[name].is_volume else None
         ),
     }
-    if patient_from:
+    if patient_from == NOBODY:
+        ways = {}
+    elif patient_from:
         ways = {"--patient-from": _as_told(patient_from, facts)}
     used: Counter[str] = Counter()
     for name, own in facts.items():

@@ -48,6 +48,12 @@ def training_split(dataset: Dataset, split_by: PathLike | None) -> Split:
         raise MedquorumError(
             f"No training case in {dataset.root} has an outline. Check the masks, or add cases."
         )
+    if absent := {c.entry.facts.label for c in dataset.cases if dataset.classes} - {
+        c.entry.facts.label for c in split.train
+    }:
+        raise MedquorumError(
+            f"No training case in {dataset.root} is {absent.pop()}. Add cases, or change --split."
+        )
     if not split.test:
         raise MedquorumError(
             f"{dataset.root} has too few cases to split: none is on the test side. "
@@ -63,8 +69,8 @@ def lasting_split(dataset: Dataset) -> Split:
         members[case.group].append(case)
     sides: dict[str, str] = {}
     notes = []
-    # Normal cases are few and precious, so they are shared out on their own.
-    totals: dict[bool, Counter[str]] = defaultdict(Counter)
+    # Normal cases are few and precious, so they are shared out on their own, as each class is.
+    totals: dict[object, Counter[str]] = defaultdict(Counter)
 
     with ledger() as book:
         book.execute("BEGIN IMMEDIATE")
@@ -84,7 +90,10 @@ def lasting_split(dataset: Dataset) -> Split:
             known = [(None, group) for _, group in known]
             notes.append("The split is new: the earlier one had these patients on several sides.")
         for side, group in sorted(known, key=lambda pair: pair[0] is None):
-            tally = totals[all(case.normal for case in group)]
+            labels = Counter(case.entry.facts.label for case in group if dataset.classes)
+            tally = totals[
+                max(labels, key=labels.__getitem__, default=all(c.normal for c in group))
+            ]
             due = tally.total() + len(group)
             side = side or max(SHARES, key=lambda s: SHARES[s] * due - tally[s])
             tally[side] += len(group)

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
+import cv2
+import numpy as np
+
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import database, stamp
 from medquorum.base.home import home
@@ -45,6 +48,7 @@ class Survey:
     doubts: list[str]
     colour_overlay: bool
     lettering: bool
+    colours: list[float]
     listed: list[str]
     regions: list[str]
     skipping: list[str]
@@ -101,13 +105,12 @@ def copies_among(surveys: Iterable[Survey]) -> list[tuple[str, str]]:
 
 def _cache() -> Path:
     # Change the number whenever reading or matching changes, so that old answers are not used.
-    return home() / "cache" / "surveys-2.sqlite"
+    return home() / "cache" / "surveys-3.sqlite"
 
 
 def _stamp(entry: Entry) -> str:
-    files = [*entry.source.files, *(file for drawing in entry.drawings for file in drawing.files)]
     names = [drawing.naming() for drawing in entry.drawings]
-    return f"{stamp(files)} {entry.source.part} {entry.reading} {names}"
+    return f"{stamp(entry.files)} {entry.source.part} {entry.reading} {names}"
 
 
 def _row(key: str, found: Survey) -> tuple[str, str, bytes]:
@@ -150,6 +153,7 @@ def _survey(entry: Entry, scan: Scan) -> Survey:
         doubts=list(scan.doubts),
         colour_overlay=not scan.is_volume and has_colour_overlay(seen),
         lettering=not scan.is_volume and has_lettering(seen),
+        colours=[] if scan.is_volume else np.ravel(cv2.meanStdDev(seen.as_8bit(3))).tolist(),
         listed=sorted(listed),
         regions=sorted(regions),
         skipping=sorted(skipping),

@@ -34,7 +34,8 @@ class HeldOut(Part):
     """Scores on the site's test cases."""
 
     scores: dict[Name, Score]
-    distance_unit: Literal["mm", "px"]
+    colour_baseline: dict[Name, Score] | None = None
+    distance_unit: Literal["mm", "px"] | None = None
     split_by: Literal["patient", "picture"]
     overlap: Literal["none", "unknown"]
 
@@ -59,6 +60,8 @@ class Run(Part):
     minutes: float | None = None
     encoder: Name | None = None
     encoder_sha256: ModelId | None = None
+    head: Name | None = None
+    settings: dict[Name, Text] = Field(default_factory=dict)
     versions: dict[Name, Name] = Field(default_factory=dict)
     curves: list[CurvePoint] = Field(default_factory=list)
 
@@ -72,7 +75,10 @@ class Cost(Part):
 
 
 class Card(Part):
-    """Every field that is derived from data is optional."""
+    """Every field that is derived from data is optional.
+
+    A classifier's `labels` are its classes, and `picture_mm` is the width that its pictures showed.
+    """
 
     task: Name
     modality: Name | None = None
@@ -80,6 +86,8 @@ class Card(Part):
     sequences: list[Name] = Field(default_factory=list, max_length=16)
     looks: Looks | None = None
     labels: list[Name] = Field(min_length=1, max_length=MAX_LABELS)
+    positive: Name | None = None
+    picture_mm: float | None = Field(default=None, gt=0)
     steps: list[Step] = Field(min_length=1, max_length=8)
     ancestors: list[ModelId] = Field(default_factory=list)
     counts: dict[Literal["train", "validation", "test"], Count] | None = None

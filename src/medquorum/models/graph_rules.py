@@ -10,7 +10,7 @@ Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast CastLike Ceil Clip
 Conv ConvTranspose Cos DepthToSpace DequantizeLinear Div Dropout Elu Equal Erf Exp Flatten Floor
 Gather Gelu Gemm GlobalAveragePool GlobalMaxPool Greater GreaterOrEqual GroupNormalization
 HardSigmoid HardSwish Identity InstanceNormalization LayerNormalization LeakyRelu Less LessOrEqual
-Log LogSoftmax MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not Or PRelu Pow QuantizeLinear
+Log LogSoftmax LSTM MatMul Max MaxPool Mean Min Mish Mod Mul Neg Not Or PRelu Pow QuantizeLinear
 Reciprocal Relu Round Selu Shape Sigmoid Sin Size Softmax Softplus SpaceToDepth Sqrt Sub Sum Tanh
 Transpose Where
 """

@@ -16,7 +16,7 @@ from medquorum.models.suitability import check_suits
 from medquorum.models.vetting import vet
 from medquorum.scans.scan import Scan
 
-TASK = "segment"
+TASKS = ("segment", "classify")
 
 
 @dataclass(frozen=True)
@@ -56,6 +56,7 @@ class Model:
                 step.apply(opinion, self._graphs)
             outline, presence = opinion.outline, opinion.presence
             fits = outline.ndim == len(scan.grid.shape) + 1 and len(outline) == labels
+            fits &= opinion.probabilities.size == labels * (self.card.task == "classify")
             if not fits or (presence is not None and presence.shape != (labels,)):
                 raise MedquorumError("its output does not fit its labels")
         except MedquorumError as error:
@@ -91,9 +92,9 @@ def admit(data: bytes, path: Path) -> Archive:
             f"medquorum trust add {contents.signer} --name NAME"
         )
     task = read_card(contents, path).task
-    if task != TASK:
+    if task not in TASKS:
         raise RefusedModelError(
-            f"Refused {path}: its task is {task!r}, and cannot vote on outlines. Leave it out."
+            f"Refused {path}: its task is {task!r}, which this version lacks. Upgrade."
         )
     vet(contents.id, data, path)
     return contents

@@ -48,6 +48,8 @@ class Opinion:
     for each label over the whole scan, at the network's resolution and, for a volume, upright.
     `presence` is the log-odds that each label is there at all, and `say` how much each should
     count, from 0 to 1.
+
+    A classifier gives `probabilities` and `cutoffs` by class, and its heat maps as `outline`.
     """
 
     scan: Scan
@@ -57,6 +59,9 @@ class Opinion:
     outline: Array = field(default_factory=_nothing)
     presence: Array | None = None
     say: Array | None = None
+    probabilities: Array = field(default_factory=_nothing)
+    cutoffs: Array = field(default_factory=_nothing)
+    features: Array | None = None
     tiled: bool = False
     familiarity: float = 0.0
     support: float | None = None
@@ -69,6 +74,9 @@ class Opinion:
         def summed(planes: Array) -> Array:
             return np.array([planes[group].sum(axis=0).clip(0, 1) for group in groups])
 
+        def shared(shares: Array) -> Array:
+            return summed(shares) / summed(shares).sum() if shares.size else shares
+
         def highest(values: Array | None) -> Array | None:
             return None if values is None else np.array([values[group].max() for group in groups])
 
@@ -76,6 +84,8 @@ class Opinion:
             self,
             votes=summed(self.votes),
             outline=summed(self.outline),
+            probabilities=shared(self.probabilities),
+            cutoffs=shared(self.cutoffs),
             presence=highest(self.presence),
             say=highest(self.say),
         )

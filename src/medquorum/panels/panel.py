@@ -20,6 +20,7 @@ from medquorum.panels import agreement
 from medquorum.panels.alignment import align
 from medquorum.panels.folder import member_files
 from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence
+from medquorum.panels.verdict import Verdict
 from medquorum.scans.finding import read
 from medquorum.scans.grid import Array
 from medquorum.scans.overlay import outlined
@@ -113,7 +114,7 @@ class Panel:
         self.label_map = label_map or LabelMap()
         self._alignment = align(self.members, self.label_map)
         self.labels = self._alignment.labels
-        self.fusion = fusion
+        self.task, self.fusion = self.members[0].card.task, fusion
         self._fuse = find_fusion(fusion)
 
     @cached_property
@@ -131,8 +132,15 @@ class Panel:
         several = card.slices and card.slices.sequences > 1
         return card.sequences if several or card.sequences else None
 
-    def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result:
-        """Outline a scan, a grey or RGB array, or a file.
+    @property
+    def positive(self) -> str | None:
+        """The class that the first member's sensitivity is about."""
+        first = self.members[0]
+        name = self._alignment.renames[first.id].get(first.card.positive or "", first.card.positive)
+        return name if name in self.labels else None
+
+    def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result | Verdict:
+        """Outline or classify a scan, a grey or RGB array, or a file.
 
         A picture that is plainly unlike the training images is refused, unless it is `force`d.
         """
@@ -142,6 +150,17 @@ class Panel:
                 if isinstance(scan, str | os.PathLike)
                 else Scan.from_array(np.asarray(scan))
             )
+        return (self.classify if self.task == "classify" else self.outline)(scan, force=force)
+
+    def outline(self, scan: Scan, *, force: bool = False) -> Result:
+        opinions, how = self._opinions(scan, force)
+        return replace(self.vote(scan, opinions), unlike=how)
+
+    def classify(self, scan: Scan, *, force: bool = False) -> Verdict:
+        opinions, how = self._opinions(scan, force)
+        return Verdict(scan, self.labels, opinions, self.fusion, how)
+
+    def _opinions(self, scan: Scan, force: bool) -> tuple[list[Opinion], str | None]:
         seen = scan.imaged()
         members = zip(self.members, self._alignment.groups, strict=True)
         opinions = [member.opinion(seen).regrouped(groups) for member, groups in members]
@@ -151,7 +170,7 @@ class Panel:
                 f"{scan.source or 'The picture'} is unlike the training images: {how}. "
                 "If it is the right kind of picture, use --crop or --force."
             )
-        return replace(self.vote(scan, opinions), unlike=how)
+        return opinions, how
 
     def vote(self, scan: Scan, opinions: Sequence[Opinion]) -> Result:
         """Fuse the opinions of some or all of the members on one scan."""

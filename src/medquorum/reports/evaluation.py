@@ -45,11 +45,16 @@ class Evaluation:
     patient_ids_seen_elsewhere: int
     unlike_training: int
     overlap: str
-    distance_unit: str
     scores: Scores
     members: list[Member]
     rows: list[dict[str, Any]]
     problems: list[Problem]
+    task: str
+    distance_unit: str | None = None
+    positive: str | None = None
+    per_patient: Scores | None = None
+    colour_baseline: Scores | None = None
+    confusion: list[list[int]] | None = None
 
     def caveats(self) -> list[str]:
         """Whatever could make the scores look better than they are."""
@@ -69,15 +74,23 @@ class Evaluation:
             found.append(
                 f"Cases scored that predict would refuse as unlike the training images: {count:,}."
             )
+        own, colour = (
+            each.get("balanced_accuracy") for each in (self.scores, self.colour_baseline or {})
+        )
+        if own and colour and own["mean"] <= colour["mean"]:
+            found.append(
+                "Colour alone does as well, so the model may have learnt no more than that."
+            )
         if not self.patients:
             found.append(wording.SPLIT_BY_PICTURE)
         return found
 
     def columns(self) -> list[tuple[str, Scores]]:
-        """The answer that was scored, then each member if there are several."""
-        if len(self.members) > 1:
-            return [("Panel", self.scores), *((m.name, m.scores) for m in self.members)]
-        return [(self.members[0].name if self.members else "Predictions", self.scores)]
+        """The answer that was scored, each member if there are several, and the comparisons."""
+        found = [(member.name, member.scores) for member in self.members]
+        found = [("Panel", self.scores), *found] if len(found) > 1 else found
+        others = {"Per patient": self.per_patient, "Colour only": self.colour_baseline}
+        return (found or [("Predictions", self.scores)]) + [(n, s) for n, s in others.items() if s]
 
 
 @dataclass(frozen=True)
@@ -99,14 +112,22 @@ class Example:
         return cls(row, pictures, scan.is_volume)
 
 
+@dataclass(frozen=True)
+class Illustrations:
+    """Cases to look at and charts, each under its heading."""
+
+    examples: Mapping[str, Sequence[Example]]
+    charts: Mapping[str, str]
+
+
 def write_report(
     folder: Path,
     evaluation: Evaluation,
-    examples: Mapping[str, Sequence[Example]],
+    shown: Illustrations,
     models: Sequence[Model],
 ) -> None:
     page, document, summary, cases = (folder / name for name in REPORT)
-    _write_page(page, evaluation, examples, models)
+    _write_page(page, evaluation, shown, models)
     write_json(document, asdict(evaluation))
     estimates = (
         {"model": name, "metric": metric, **scores[metric]}
@@ -120,7 +141,7 @@ def write_report(
 def _write_page(
     page: Path,
     evaluation: Evaluation,
-    examples: Mapping[str, Sequence[Example]],
+    shown: Illustrations,
     models: Sequence[Model],
 ) -> None:
     from medquorum.reports import figures
@@ -132,7 +153,8 @@ def _write_page(
         page,
         "evaluation.html",
         evaluation=evaluation,
-        examples=examples,
+        examples=shown.examples,
+        charts=shown.charts,
         models=models,
         wording=wording,
         growth=figures.growth_chart(*growth) if len(members) > 1 else None,

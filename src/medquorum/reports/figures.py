@@ -16,10 +16,12 @@ _INK = "#0b6aa2"
 
 
 def growth_chart(names: Sequence[str], scores: Sequence[Mapping[str, Estimate]]) -> str:
-    """Dice and false alarms as each member joins."""
+    """The main scores as each member joins."""
     titles = {"dice": "Dice", "false_alarms": "False alarms"}
+    if "dice" not in scores[0] and "accuracy" in scores[0]:
+        titles = {"accuracy": "Accuracy", "auc": "AUC"}
     metrics = [metric for metric in titles if metric in scores[0]]
-    figure, charts = _figure([titles[metric] for metric in metrics])
+    figure, charts = side_by_side([titles[metric] for metric in metrics])
     places = range(len(names))
     for metric, chart in zip(metrics, charts, strict=True):
         estimates = [each[metric] for each in scores]
@@ -32,12 +34,18 @@ def growth_chart(names: Sequence[str], scores: Sequence[Mapping[str, Estimate]])
         chart.margins(x=0.2)
         if metric == "false_alarms":
             chart.yaxis.set_major_formatter(PercentFormatter(1))
-    return _svg(figure)
+    return as_svg(figure)
 
 
 def curves_chart(curves: Mapping[str, Sequence[CurvePoint]]) -> str:
-    fields = {"loss": "Training loss", "validation_dice": "Validation Dice"}
-    figure, charts = _figure(list(fields.values()))
+    outlines = any(p.validation_dice is not None for points in curves.values() for p in points)
+    watched = (
+        {"validation_dice": "Validation Dice"}
+        if outlines
+        else {"validation_accuracy": "Validation accuracy"}
+    )
+    fields = {"loss": "Training loss"} | watched
+    figure, charts = side_by_side(list(fields.values()))
     for field, chart in zip(fields, charts, strict=True):
         for points in curves.values():
             chart.plot([p.step for p in points], [getattr(p, field) for p in points], ".-")
@@ -45,11 +53,11 @@ def curves_chart(curves: Mapping[str, Sequence[CurvePoint]]) -> str:
     legend = charts[0].legend(charts[0].lines, list(curves), frameon=False)
     for text in legend.get_texts():
         text.set_parse_math(False)
-    return _svg(figure)
+    return as_svg(figure)
 
 
-def _figure(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
-    figure = Figure(figsize=(4.8 * len(titles), 2.9), layout="constrained")
+def side_by_side(titles: Sequence[str], height: float = 2.9) -> tuple[Figure, list[Axes]]:
+    figure = Figure(figsize=(4.8 * len(titles), height), layout="constrained")
     charts = list(figure.subplots(1, len(titles), squeeze=False)[0])
     for chart, title in zip(charts, titles, strict=True):
         chart.set_title(title, loc="left", fontsize=11)
@@ -59,7 +67,7 @@ def _figure(titles: Sequence[str]) -> tuple[Figure, list[Axes]]:
     return figure, charts
 
 
-def _svg(figure: Figure) -> str:
+def as_svg(figure: Figure) -> str:
     stream = io.BytesIO()
     figure.savefig(stream, format="svg", metadata={"Date": None})
     return data_uri("image/svg+xml", stream.getvalue())

@@ -7,7 +7,6 @@ from typing import Any
 from medquorum.base.errors import Problem
 from medquorum.metrics.statistics import RATES
 
-HEADLINE = ("dice", "iou", "hd95", "lesions_missed", "false_alarms")
 SPLIT_BY_PICTURE = (
     "Split by picture: one patient's pictures may be on both sides. To prevent that, add a table "
     "with the columns image and patient, or use --patient-from."
@@ -16,12 +15,20 @@ SPLIT_BY_PICTURE = (
 _TITLES = {
     "dice": "Dice",
     "iou": "IoU",
+    "accuracy": "Accuracy",
+    "auc": "AUC",
+    "sensitivity": "Sensitivity",
     "precision": "Precision",
     "recall": "Recall",
     "f1": "F1",
     "pixel_accuracy": "Pixel accuracy",
     "specificity": "Specificity",
     "balanced_accuracy": "Balanced accuracy",
+    "npv": "NPV",
+    "fpr": "FPR",
+    "fnr": "FNR",
+    "fdr": "FDR",
+    "calibration_error": "Calibration error",
     "mae": "MAE",
     "mcc": "MCC",
     "hausdorff": "Hausdorff ({unit})",
@@ -47,7 +54,15 @@ def in_brief(problems: Iterable[Problem], most: int = 4) -> list[str]:
     return lines
 
 
-def title(metric: str, unit: str) -> str:
+def headline(scores: Mapping[str, object]) -> list[str]:
+    outlines = ("dice", "hd95", "lesions_missed", "false_alarms")
+    classes = ("balanced_accuracy", "auc", "sensitivity", "specificity")
+    return [
+        metric for metric in (classes if "accuracy" in scores else outlines) if metric in scores
+    ]
+
+
+def title(metric: str, unit: str | None) -> str:
     return _TITLES[metric].format(unit=unit) if metric in _TITLES else metric.capitalize()
 
 

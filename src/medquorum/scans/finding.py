@@ -15,6 +15,7 @@ from medquorum.scans.intensities import HOUNSFIELD, could_be_hounsfield, modalit
 from medquorum.scans.names import (
     DICOM,
     FORMATS,
+    SLIDES,
     has_dicom_start,
     is_picture,
     is_volume_file,
@@ -80,7 +81,7 @@ def find_scans(files: Iterable[Path], *, named: bool = False) -> Found:
     """Files that the user `named` are tried as pictures, whatever their endings."""
     found, dicom = Found(), []
     for file in files:
-        if is_picture(file) or is_volume_file(file):
+        if is_picture(file) or is_volume_file(file) or file.suffix.lower() in SLIDES:
             found.scans.append(FileSource.of(file))
         elif file.name.upper() != "DICOMDIR" and _is_dicom(file):
             dicom.append(file)

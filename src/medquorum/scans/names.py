@@ -5,11 +5,13 @@ from pathlib import PurePath
 
 PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 VOLUMES = (".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
+SLIDES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif")
 DICOM = (".dcm", ".dicom", ".ima", ".dic")
 FORMATS = "PNG, JPEG, TIFF, BMP, DICOM, NIfTI, NRRD or MetaImage"
 
 _ENDING = re.compile(
-    "(" + "|".join(map(re.escape, (*PICTURES, *VOLUMES, *DICOM, ".zip", ".json"))) + ")$", re.I
+    "(" + "|".join(map(re.escape, (*PICTURES, *VOLUMES, *DICOM, *SLIDES, ".zip", ".json"))) + ")$",
+    re.I,
 )
 # One of several scans in a file or folder: loop.dcm#frame003, study#series2.
 _PART = re.compile(r"#((?:frame|series|volume)\d+(?:-\d+)?)$")

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from medquorum.base.errors import MedquorumError
-from medquorum.scans.names import is_volume_file
+from medquorum.scans.names import SLIDES, is_volume_file
 from medquorum.scans.pictures import read_picture
 from medquorum.scans.scan import Scan
 from medquorum.scans.volumes import on_grid, read_volume, shared_space
@@ -56,6 +56,10 @@ class FileSource(Source):
         return cls(path=path, files=(path, *beside), is_volume=is_volume_file(path))
 
     def read(self) -> Scan:
+        if self.path.suffix.lower() in SLIDES:
+            raise MedquorumError(
+                f"{self.path} is a whole slide, which only predict takes, with a classifier."
+            )
         return read_volume(self.path) if self.is_volume else read_picture(self.path)
 
 

@@ -97,6 +97,15 @@ def retoned(slices: Array, random: np.random.Generator) -> Array:
     return np.asarray(255 * shades.clip(0, 1))
 
 
+def restained(picture: Array, random: np.random.Generator) -> Array:
+    """Stronger or weaker stain, and another balance of it. A grey picture stays grey."""
+    density = -np.log((picture.astype(np.float32) + 1) / 256)
+    balance = (
+        np.exp(random.uniform(-0.15, 0.15, 3)) if np.ptp(picture[::8, ::8], axis=2).any() else 1
+    )
+    return np.asarray(255 * np.exp(-density * np.float32(balance * _factor(random, 0.25))))
+
+
 def _retextured(shades: Array, random: np.random.Generator) -> Array:
     size = shades.shape[:2]
     smooth = _blurred(shades, random.uniform(0.7, 3))

@@ -2,10 +2,13 @@
 
 import hashlib
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 import safetensors.torch
+import timm
 import torch
 from safetensors import SafetensorError
 
@@ -13,6 +16,7 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.progress import Progress
 
 Weights = dict[str, torch.Tensor]
+Built = TypeVar("Built")
 
 _FILE = "model.safetensors"
 
@@ -23,6 +27,29 @@ class Encoder:
 
     name: str
     credit: str
+
+    @classmethod
+    def named(cls, name: str) -> "Encoder":
+        """Any timm name, with or without its weights' tag."""
+        try:
+            config = timm.models.get_pretrained_cfg(name) if timm.is_model(name) else None
+        except RuntimeError:
+            config = None
+        if config is None or not (config.hf_hub_id or "").startswith("timm/"):
+            raise MedquorumError(f"timm has no pretrained network {name!r}. Check the name.")
+        full = str(config.hf_hub_id).removeprefix("timm/")
+        return cls(
+            full, f"Encoder: timm's {full}, {config.license or 'licence on its model page'}."
+        )
+
+    def fitting(self, file: Path | None, build: Callable[[], Built]) -> Built:
+        """Build a network from these weights, and blame the user's file if they do not fit."""
+        try:
+            return build()
+        except (KeyError, RuntimeError) as error:
+            if file:
+                raise self.unfit(file) from error
+            raise
 
     @property
     def url(self) -> str:
@@ -59,3 +86,14 @@ class Encoder:
                 f"Cannot download the pretrained encoder. With no network here, fetch {self.url} "
                 "on another computer and pass it with --encoder FILE."
             ) from error
+
+
+def timm_network(name: str, weights: Weights | None, size: int) -> torch.nn.Module:
+    """Without its classifier. Only transformers are built for one size."""
+    sized: dict[str, Any] = (
+        {"img_size": size} if timm.get_pretrained_cfg_value(name, "fixed_input_size") else {}
+    )
+    overlay = {"state_dict": dict(weights), "custom_load": False} if weights else None
+    return timm.create_model(
+        name, bool(weights), pretrained_cfg_overlay=overlay, num_classes=0, **sized
+    )

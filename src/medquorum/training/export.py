@@ -18,10 +18,11 @@ _OPSET = 18
 _PREFIX = "network."
 _HALF = ":half"
 _TOLERANCE = 2e-3
+_CLASSIFIED = ("scores", "evidence", "features")
 
 
 class _Published(nn.Module):
-    """The network as the `network` step expects it: outline probabilities and presence log-odds."""
+    """The network with the outputs that the steps expect."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -29,6 +30,8 @@ class _Published(nn.Module):
 
     def forward(self, pictures: torch.Tensor) -> tuple[torch.Tensor, ...]:
         outputs = self.network(pictures)
+        if "scores" in outputs:
+            return tuple(outputs[name] for name in _CLASSIFIED)
         return (
             outputs["outline"].sigmoid(),
             *([outputs["presence"]] if "presence" in outputs else []),
@@ -43,11 +46,14 @@ def export(network: nn.Module, pictures: Array) -> bytes:
         for weight in network.parameters():
             if weight.ndim > 1:
                 weight.copy_(weight.half())
-        expected = dict(zip(("outline", "presence"), published(batch), strict=False))
+        results = published(batch)
+        names = _CLASSIFIED if len(results) == len(_CLASSIFIED) else ("outline", "presence")
+        expected = dict(zip(names, results, strict=False))
         graph = _compact(_traced(published, batch[:1], list(expected)), published.state_dict())
     actual = Graph(graph, cores())(pictures)
     for name, values in expected.items():
-        if not np.allclose(actual[name], values.numpy(), rtol=_TOLERANCE, atol=_TOLERANCE):
+        margin = _TOLERANCE * max(1.0, float(values.abs().mean()))
+        if not np.allclose(actual[name], values.numpy(), rtol=_TOLERANCE, atol=margin):
             raise MedquorumError(
                 "The exported model does not give torch's answers, so it was not written. "
                 "Install the versions in constraints.txt and run this again."
@@ -92,7 +98,11 @@ def _compact(traced: onnx.ModelProto, state: dict[str, torch.Tensor]) -> bytes:
     tensors = {name: each.numpy() for name, each in state.items() if each.is_floating_point()}
     tensors |= {each.name: numpy_helper.to_array(each) for each in traced.graph.initializer}
     for name, values in tensors.items():
-        if values.ndim > 1 and values.dtype == np.float32:
+        if (
+            values.ndim > 1
+            and values.dtype == np.float32
+            and np.array_equal(values, values.astype(np.float16))
+        ):
             half = name + _HALF
             weights.append(numpy_helper.from_array(values.astype(np.float16), half))
             nodes.append(onnx.helper.make_node("Cast", [half], [name], to=onnx.TensorProto.FLOAT))

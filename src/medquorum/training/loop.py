@@ -15,7 +15,7 @@ from medquorum.base.text import counted, duration
 from medquorum.models.steps import Prepare
 from medquorum.training.checkpoint import Checkpoint, Position
 from medquorum.training.hardware import Hardware
-from medquorum.training.recipes.recipe import Recipe, Traits
+from medquorum.training.recipes.recipe import Learning, Traits
 from medquorum.training.samples import Order, Sample, Samples, as_tensors
 from medquorum.training.shards import Shards
 
@@ -35,7 +35,7 @@ class Budget:
 
 @dataclass
 class Loop:
-    recipe: Recipe
+    recipe: Learning
     network: nn.Module
     prepare: Prepare
     traits: Traits
@@ -82,8 +82,8 @@ class Loop:
                 self.recipe.sample(*self.train.draw(n, random), self.traits, at.fraction, random)
                 for n in chosen
             ]
-            loss, found, true = self._forward(network, samples)
-            return loss, (found == true).float().mean().item()
+            loss, right, _ = self._forward(network, samples)
+            return loss, right.mean().item()
 
         for network in shards.networks:
             self.recipe.pace(network, optimiser, at.fraction)
@@ -98,15 +98,10 @@ class Loop:
     def _forward(
         self, network: nn.Module, samples: Sequence[Sample]
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The loss, and the predicted and true masks at the network's output size."""
         pictures, targets = as_tensors(samples, self.prepare, self.hardware.device)
         with self.hardware.autocast():
             outputs = {name: output.float() for name, output in network(pictures).items()}
-        shrink = targets.shape[-1] // outputs["outline"].shape[-1]
-        targets = nn.functional.avg_pool2d(targets, shrink)
-        if targets.shape[1] > outputs["outline"].shape[1]:
-            outputs, targets = _without_unlabelled(outputs, targets)
-        return self.recipe.loss(outputs, targets), outputs["outline"] > 0, targets >= 0.5
+        return self.recipe.judged(outputs, targets)
 
     @torch.no_grad()
     def _curve_point(self, at: Position) -> dict[str, float]:
@@ -115,32 +110,16 @@ class Loop:
         self.network.eval()
         losses, accuracies, dices = [], [], []
         for start in range(0, len(self.validation), self.recipe.batch):
-            batch_loss, found, true = self._forward(
+            batch_loss, right, overlaps = self._forward(
                 self.network, self.validation[start : start + self.recipe.batch]
             )
-            losses += [batch_loss.item()] * len(true)
-            accuracies += (found == true).float().mean((1, 2, 3)).tolist()
-            overlap = 2 * (found & true).sum((2, 3)) / (found.sum((2, 3)) + true.sum((2, 3)))
-            dices += overlap[true.any(3).any(2)].tolist()
+            losses += [batch_loss.item()] * len(right)
+            accuracies += right.tolist()
+            dices += overlaps.tolist()
         for name, values in (("loss", losses), ("accuracy", accuracies), ("dice", dices)):
             if values:
                 point[f"validation_{name}"] = np.mean(values)
         return {name: round(float(value), 5) for name, value in point.items()}
-
-
-def _without_unlabelled(
-    outputs: dict[str, torch.Tensor], targets: torch.Tensor
-) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-    """Where nobody drew, the answer is made right by force, so that no loss arises there."""
-    unlabelled = targets[:, -1:]
-    forced = {
-        name: logits.masked_fill(
-            nn.functional.adaptive_avg_pool2d(unlabelled, logits.shape[-1]) > 0.5, -30
-        )
-        for name, logits in outputs.items()
-        if logits.ndim == 4
-    }
-    return outputs | forced, targets[:, :-1] * (unlabelled <= 0.5)
 
 
 class _Clock:

@@ -27,9 +27,6 @@ class Samples(Protocol):
     def arrays(self) -> Iterator[Array]:
         """All that is held, to tell one run's data from another's."""
 
-    def columns(self) -> Array:
-        """Cases × bands from left to right × labels: how much of each label lies where."""
-
 
 class Pictures:
     """Whole pictures, stretched to the size of `prepare`."""
@@ -64,9 +61,9 @@ def as_masks(labels: Array, count: int) -> Array:
     return np.dstack([(labels == number) * np.uint8(255) for number in numbers])
 
 
-def is_sided(samples: Samples) -> bool:
-    """Whether a label is nearly always on the same side of the picture."""
-    columns = samples.columns().astype(np.float32)
+def is_sided(columns: Array) -> bool:
+    """Whether a label keeps to one side, from its amount by case × band from the left × label."""
+    columns = columns.astype(np.float32)
     lean = np.einsum("scl,c->sl", columns, np.linspace(-1, 1, columns.shape[1]))
     # A pair of organs leans a little too, one being larger.
     sides = np.sign(lean) * (np.abs(lean) > 0.3 * columns.sum(axis=1))

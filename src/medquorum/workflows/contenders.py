@@ -41,7 +41,7 @@ class Voting:
 
     def answers(self, case: Case, scan: Scan) -> Answers:
         # Leaving out the strangest cases would flatter the scores.
-        result = self.panel.predict(scan, force=True)
+        result = self.panel.outline(scan, force=True)
         opinions = result.opinions
         members = growth = [result.mask]
         if len(opinions) > 1:

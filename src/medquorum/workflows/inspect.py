@@ -33,7 +33,7 @@ def inspect(
     sizes = Counter("×".join(map(str, reversed(case.survey.shape))) for case in cases)
     inspection = Inspection(
         data=Path(data).resolve().name,
-        task="segment" if labels else "classify" if classes else None,
+        task=dataset.task,
         cases=len(cases),
         normal_cases=sum(case.normal for case in cases),
         patients=patients_in(cases) or None,

@@ -72,7 +72,10 @@ class Journal:
 
     def write_table(self, table: Path, columns: Sequence[str], more: Iterable[Row]) -> None:
         self.commit()
-        write_csv(table, columns, chain(self.rows(), more))
+        # Earlier results of another panel may have other columns.
+        known = dict.fromkeys(chain(columns, (key for row in self.rows() for key in row)))
+        known.pop("labels", None)
+        write_csv(table, list(known), chain(self.rows(), more))
         self._connection.execute("INSERT OR IGNORE INTO tables VALUES (?)", [_digest(table)])
         self.commit()
 

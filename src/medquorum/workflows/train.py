@@ -2,10 +2,13 @@
 
 import math
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
+
+import numpy as np
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, check_writable, replacing
@@ -15,31 +18,35 @@ from medquorum.base.text import counted, duration, listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
 from medquorum.datasets.checks import examine, stop_on_worst
-from medquorum.datasets.dataset import Case, Dataset, each_case, open_dataset, patients_in
+from medquorum.datasets.classes import positive_class
+from medquorum.datasets.dataset import Case, Dataset, open_dataset, patients_in
 from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.splits import Split, training_split
-from medquorum.metrics.scoring import CaseScore, score_case, summarise
 from medquorum.models import archive
 from medquorum.models.card import Card, Cost, Count, HeldOut, as_name, printable
-from medquorum.models.model import TASK, Model, admit, read_card
+from medquorum.models.model import Model, admit, read_card
 from medquorum.models.suitability import check_suits
 from medquorum.panels.folder import set_aside
 from medquorum.panels.panel import Panel
 from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
 from medquorum.training.hardware import choose_hardware
-from medquorum.training.recipes import find_recipe
-from medquorum.training.trainer import GRAPH, Parent, Trainer
+from medquorum.training.job import GRAPH, Job, Parent
+from medquorum.training.methods import find_method, task_of
+from medquorum.workflows.class_scoring import score_classes
+from medquorum.workflows.contenders import Voting
+from medquorum.workflows.outline_scoring import score_outlines
 
 
 @dataclass(frozen=True)
 class Training:
-    """The model that was written, and the inputs that were left out of it."""
+    """The model that was written, and the inputs that were left out, and a search's table."""
 
     path: Path
     id: str
     card: Card
     problems: list[Problem]
+    ranking: list[dict[str, Any]]
 
     def __fspath__(self) -> str:
         return str(self.path)
@@ -54,6 +61,9 @@ def train(
     minutes: float | None = None,
     steps: int | None = None,
     epochs: int | None = None,
+    settings: Mapping[str, object] | Sequence[str] = (),
+    positive: str | None = None,
+    sensitivity: float | None = None,
     where: Where = (),
     split: PathLike | None = None,
     seed: int = 0,
@@ -74,32 +84,45 @@ def train(
     hardware = choose_hardware(device)
     parent = _parent(Path(start_from)) if start_from else None
     earlier = parent.card if parent else None
-    method = find_recipe(recipe or (earlier.run.recipe if earlier and earlier.run else None))
+    chosen = _pairs(settings)
+    if earlier and earlier.run and not recipe:
+        recipe, chosen = earlier.run.recipe, earlier.run.settings | chosen
     choices = Choices.of(options)
+    choices = replace(choices, task=choices.task or task_of(recipe))
     if earlier:
-        choices = choices.for_model(earlier.labels, earlier.sequences)
+        choices = choices.for_model(earlier.task, earlier.labels, earlier.sequences)
 
     dataset = open_dataset(Path(data), where, choices, progress)
     dataset.check_label_map()
     problems = examine(dataset, split)
     stop_on_worst(dataset, problems)
+    task = dataset.task or ""
+    method = find_method(task, recipe, chosen)
     if parent:
         dataset = dataset.for_labels(parent.card.labels)
         check_suits(parent.card, dataset.cases[0].entry.scan(), parent.path.stem)
     parts = training_split(dataset, split)
-    trainer = Trainer(method, parent, Path(encoder) if encoder else None, progress)
-    for line in _findings(dataset, parts, problems):
+    about = _positive(dataset, positive or (earlier.positive if earlier else None), sensitivity)
+    for line in _findings(dataset, parts, problems, about):
         progress.say(line)
 
-    trained = trainer.fit(
-        dataset,
-        parts,
-        hardware,
-        seed=seed,
-        started=started,
-        minutes=minutes,
-        steps=steps,
-        epochs=epochs,
+    trained = method(
+        Job(
+            dataset,
+            parts,
+            hardware,
+            progress,
+            parent,
+            Path(encoder) if encoder else None,
+            seed,
+            started,
+            minutes,
+            steps,
+            epochs,
+            chosen,
+            about,
+            sensitivity,
+        )
     )
     all_credits = [
         *dataset.credits,
@@ -110,13 +133,16 @@ def train(
     first = parts.train[0].survey
     found = next(filter(None, (case.survey.modality for case in dataset.cases)), None)
     modality = found or as_name(choices.reading.modality or "").upper()
+    labels = [as_name(n) or ONE_LABEL for n in dataset.classes or dataset.outlined_labels().names]
     card = Card(
-        task=TASK,
+        task=task,
         modality=modality or (earlier.modality if earlier else None),
         units=first.units,
         sequences=[as_name(name) for name in first.sequences],
         looks=trained.looks,
-        labels=[as_name(name) or ONE_LABEL for name in dataset.outlined_labels().names],
+        labels=labels,
+        positive=None if about is None else labels[about],
+        picture_mm=_picture_mm(dataset),
         steps=trained.steps,
         ancestors=[*parent.card.ancestors, parent.id] if parent else [],
         counts={
@@ -144,10 +170,10 @@ def train(
         partial.write_bytes(signed)
         if output.exists():
             progress.say(f"The earlier {output.name} is kept as {set_aside(output)}.")
-    trained.checkpoint.discard()
+    trained.finish()
     if minutes and (spent := time.monotonic() - started) > 60 * minutes:
         progress.say(f"This took {duration(spent)}: the budget was too short for this computer.")
-    return Training(output, model_id, card, dataset.left_out)
+    return Training(output, model_id, card, dataset.left_out, trained.ranking)
 
 
 def _check_settings(
@@ -173,18 +199,27 @@ def _parent(path: Path) -> Parent:
     return Parent(path, contents.id, read_card(contents, path), contents.parts.get(GRAPH, b""))
 
 
-def _findings(dataset: Dataset, parts: Split, problems: Sequence[Problem]) -> list[str]:
+def _findings(
+    dataset: Dataset, parts: Split, problems: Sequence[Problem], about: int | None
+) -> list[str]:
     lines = in_brief(problems)
     normal = sum(case.normal for case in dataset.cases)
     patients = patients_in(dataset.cases)
+    sizes = Counter(case.entry.facts.label for case in dataset.cases)
+    kinds = (
+        listed(f"{n:,} {name}" for name, n in sizes.items())
+        if dataset.classes
+        else f"{normal} normal"
+    )
     lines.append(
-        f"{counted(len(dataset.cases), 'case')} ({normal} normal"
+        f"{counted(len(dataset.cases), 'case')} ({kinds}"
         + (f", {counted(patients, 'patient')}" if patients else "")
         + f"): {len(parts.train)} to train, {len(parts.validation)} to validate, "
         f"{len(parts.test)} to test."
     )
-    uses = dataset.label_uses()
-    if list(uses) != [ONE_LABEL]:
+    if about is not None:
+        lines.append(f"Sensitivity is about {dataset.classes[about]}.")
+    if dataset.labels and list(uses := dataset.label_uses()) != [ONE_LABEL]:
         lines.append(
             "Labels: " + listed(f"{name} in {counted(n, 'case')}" for name, n in uses.items()) + "."
         )
@@ -209,18 +244,47 @@ def _held_out(
     if not cases:
         return None
     panel = Panel([Model(archive.Archive("", "", _parts(card, graph)), Path("new"), threads=1)])
-    in_mm = all(case.survey.spacing for case in cases)
-
-    def score(case: Case) -> CaseScore:
-        scan, truth = dataset.load(case)
-        return score_case(truth, panel.predict(scan, force=True).mask, card.labels, in_mm)
-
-    scores = list(progress.over("Scoring", each_case(score, cases), len(cases)))
+    if dataset.classes:
+        about = card.labels.index(card.positive) if card.positive else None
+        scoring = score_classes(dataset, cases, panel, about, progress)
+    else:
+        scoring = score_outlines(dataset, cases, Voting(panel), progress)
+    if scoring.failures:
+        raise MedquorumError(scoring.failures[0].message)
     return HeldOut.model_validate(
         {
-            "scores": summarise(scores, [case.group for case in cases]),
-            "distance_unit": "mm" if in_mm else "px",
+            "scores": scoring.scores,
+            "colour_baseline": scoring.more.get("colour_baseline"),
+            "distance_unit": scoring.more.get("distance_unit"),
             "split_by": "patient" if patients_in(cases) else "picture",
             "overlap": "unknown" if ledger.unrecorded(card.ancestors) else "none",
         }
     )
+
+
+def _pairs(given: Mapping[str, object] | Sequence[str]) -> dict[str, str]:
+    if isinstance(given, Mapping):
+        return {key: str(value) for key, value in given.items()}
+    if odd := [text for text in given if "=" not in text]:
+        raise MedquorumError(f"--set takes NAME=VALUE, not {odd[0]!r}.")
+    return dict(text.split("=", 1) for text in given)
+
+
+def _positive(dataset: Dataset, given: str | None, sensitivity: float | None) -> int | None:
+    if not dataset.classes:
+        if given or sensitivity is not None:
+            raise MedquorumError(
+                "--positive and --sensitivity are for classes. Add --task classify."
+            )
+        return None
+    sizes = np.bincount(dataset.class_numbers(dataset.cases), minlength=2).tolist()
+    about = positive_class(dataset.classes, given, sizes)
+    if sensitivity is not None and (about is None or not 0 < sensitivity <= 1):
+        raise MedquorumError("--sensitivity takes a share such as 0.95, and needs --positive.")
+    return about
+
+
+def _picture_mm(dataset: Dataset) -> float | None:
+    surveys = [case.survey for case in dataset.cases if dataset.classes]
+    sides = [math.sqrt(math.prod(s.shape) * math.prod(s.spacing)) for s in surveys if s.spacing]
+    return float(f"{np.median(sides):.4g}") if sides else None

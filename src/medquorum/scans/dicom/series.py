@@ -71,7 +71,7 @@ def _why_not_a_scan(header: Header) -> str | None:
     if header.modality == "RTDOSE":
         return "a dose map is not a scan"
     if "Whole Slide" in header.kind:
-        return "whole slides are not read"
+        return "whole slides are not read from DICOM"
     if "LOCALIZER" in header.image_type:
         return "a scout view is not a scan of slices"
     if header.modality in _TOMOGRAPHIC:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 import torch
@@ -34,45 +34,26 @@ class Traits:
         return "shift" if self.sided else "mirror"
 
 
-class Recipe(ABC):
-    """A way from a dataset to a model. By default it ends after `epochs` or `minutes`.
+class Learning(ABC):
+    """What the loop needs to train a network. By default it ends after `epochs` or `minutes`."""
 
-    `slice_size` is the side of the network's input for volumes, if not the same as for pictures.
-    """
-
-    name: ClassVar[str]
-    batch: ClassVar[int]
-    epochs: ClassVar[int | None] = None
-    minutes: ClassVar[float | None] = None
-    slice_size: ClassVar[int | None] = None
-    encoder: ClassVar[Encoder | None] = None
+    name: str
+    batch: int
+    epochs: int | None = None
+    minutes: float | None = None
+    encoder: Encoder | None = None
 
     @abstractmethod
-    def prepare(self, colour: bool) -> Prepare:
-        """How a scan becomes the network's input."""
-
-    @abstractmethod
-    def later_steps(
-        self, graph: str, traits: Traits, pictures: list[Array], presence: Callable[[], Array]
-    ) -> list[Step]:
-        """The card's steps after `prepare`, for whole pictures.
-
-        `pictures` are some training cases, and `presence` runs the graph on them.
-        """
-
-    @abstractmethod
-    def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module:
-        """A module from pictures to a dict of `outline` logits and, if it has them, `presence`."""
+    def network(self, channels: int, labels: int, pretrained: Weights | None) -> nn.Module: ...
 
     @abstractmethod
     def optimiser(self, network: nn.Module) -> torch.optim.Optimizer: ...
 
     @abstractmethod
-    def loss(self, outputs: dict[str, torch.Tensor], targets: torch.Tensor) -> torch.Tensor: ...
-
-    def stored_size(self, prepare: Prepare) -> int:
-        """The side at which training pictures are kept for `sample`."""
-        return prepare.size
+    def judged(
+        self, outputs: dict[str, torch.Tensor], targets: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The loss, each sample's accuracy, and the Dice of each outline that there is."""
 
     def sample(
         self,
@@ -88,3 +69,60 @@ class Recipe(ABC):
     def pace(self, network: nn.Module, optimiser: torch.optim.Optimizer, fraction: float) -> None:
         """Set the learning rate and the like for this share of the run."""
         network.train()
+
+
+class Recipe(Learning):
+    """A way from a dataset to a model that outlines.
+
+    Its network gives `outline` logits and, if it has them, `presence`. `slice_size` is the side of
+    its input for volumes, if not the same as for pictures.
+    """
+
+    slice_size: int | None = None
+
+    @abstractmethod
+    def prepare(self, colour: bool) -> Prepare:
+        """How a scan becomes the network's input."""
+
+    @abstractmethod
+    def later_steps(
+        self, graph: str, traits: Traits, pictures: list[Array], presence: Callable[[], Array]
+    ) -> list[Step]:
+        """The card's steps after `prepare`, for whole pictures.
+
+        `pictures` are some training cases, and `presence` runs the graph on them.
+        """
+
+    @abstractmethod
+    def loss(self, outputs: dict[str, torch.Tensor], targets: torch.Tensor) -> torch.Tensor: ...
+
+    def stored_size(self, prepare: Prepare) -> int:
+        """The side at which training pictures are kept for `sample`."""
+        return prepare.size
+
+    def judged(
+        self, outputs: dict[str, torch.Tensor], targets: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        shrink = targets.shape[-1] // outputs["outline"].shape[-1]
+        targets = nn.functional.avg_pool2d(targets, shrink)
+        if targets.shape[1] > outputs["outline"].shape[1]:
+            outputs, targets = _without_unlabelled(outputs, targets)
+        found, true = outputs["outline"] > 0, targets >= 0.5
+        overlap = 2 * (found & true).sum((2, 3)) / (found.sum((2, 3)) + true.sum((2, 3)))
+        accuracies = (found == true).float().mean((1, 2, 3))
+        return self.loss(outputs, targets), accuracies, overlap[true.any(3).any(2)]
+
+
+def _without_unlabelled(
+    outputs: dict[str, torch.Tensor], targets: torch.Tensor
+) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+    """Where nobody drew, the answer is made right by force, so that no loss arises there."""
+    unlabelled = targets[:, -1:]
+    forced = {
+        name: logits.masked_fill(
+            nn.functional.adaptive_avg_pool2d(unlabelled, logits.shape[-1]) > 0.5, -30
+        )
+        for name, logits in outputs.items()
+        if logits.ndim == 4
+    }
+    return outputs | forced, targets[:, :-1] * (unlabelled <= 0.5)

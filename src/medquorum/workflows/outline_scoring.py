@@ -1,0 +1,98 @@
+"""Scoring outlines, each on its scan's own grid."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from medquorum.base.machine import in_parallel
+from medquorum.base.progress import Progress
+from medquorum.datasets.dataset import Case, Dataset
+from medquorum.metrics.scoring import CaseScore, score_case, summarise
+from medquorum.reports.evaluation import Example, Illustrations
+from medquorum.workflows.contenders import Contender
+from medquorum.workflows.scoring import Scoring, each_scored
+
+_EXAMPLES = 4
+
+
+@dataclass(frozen=True)
+class _Scored:
+    case: Case
+    score: CaseScore
+    members: list[CaseScore]
+    growth: list[CaseScore]
+    agreement: float | None
+    status: str | None
+    unlike: bool
+
+
+def score_outlines(
+    dataset: Dataset, cases: Sequence[Case], contender: Contender, progress: Progress
+) -> Scoring:
+    labels = dataset.outlined_labels().names
+    in_mm = all(case.survey.spacing for case in cases)
+
+    def score(case: Case) -> _Scored:
+        scan, truth = dataset.load(case)
+        answers = contender.answers(case, scan)
+        distinct = {answers.mask, *answers.members, *answers.growth}
+        scores = {mask: score_case(truth, mask, labels, in_mm) for mask in distinct}
+        members, growth = (
+            [scores[m] for m in masks] for masks in (answers.members, answers.growth)
+        )
+        return _Scored(
+            case,
+            scores[answers.mask],
+            members,
+            growth,
+            answers.agreement,
+            answers.status,
+            answers.unlike,
+        )
+
+    def example(each: _Scored) -> Example:
+        scan, truth = dataset.load(each.case)
+        answers = contender.answers(each.case, scan)
+        return Example.of(_row(each), scan, truth, [answers.mask, *answers.members])
+
+    def illustrate() -> Illustrations:
+        chosen = _telling(scored).items()
+        return Illustrations(
+            {title: list(in_parallel(example, own, large=True)) for title, own in chosen}, {}
+        )
+
+    scored, failures = each_scored(score, cases, progress)
+    groups = [each.case.group for each in scored]
+    return Scoring(
+        [each.case for each in scored],
+        summarise([each.score for each in scored], groups),
+        [summarise(own, groups) for own in zip(*(each.members for each in scored), strict=True)],
+        [summarise(own, groups) for own in zip(*(each.growth for each in scored), strict=True)],
+        [_row(each) for each in scored],
+        failures,
+        sum(each.unlike for each in scored),
+        illustrate,
+        {"distance_unit": "mm" if in_mm else "px"},
+    )
+
+
+def _row(each: _Scored) -> dict[str, object]:
+    return {
+        "scan": each.case.name,
+        "group": each.case.group,
+        "normal": each.case.normal,
+        "status": each.status,
+        "agreement": each.agreement,
+        "lesions": each.score.lesions,
+        "lesions_missed": each.score.lesions_missed,
+        **each.score.values,
+    }
+
+
+def _telling(scored: Sequence[_Scored]) -> dict[str, list[_Scored]]:
+    ranked = sorted((s for s in scored if not s.case.normal), key=lambda s: s.score.values["dice"])
+    shown = min(_EXAMPLES, (len(ranked) + 1) // 2)
+    return {
+        "Worst cases": ranked[:shown],
+        "Best cases": ranked[shown:][::-1][:shown],
+        "False alarms": [s for s in scored if s.score.values.get("false_alarms")][:_EXAMPLES],
+    }

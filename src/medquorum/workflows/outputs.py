@@ -1,0 +1,117 @@
+"""One input's files and row, as `predict` makes them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from medquorum.base.errors import MedquorumError, explain
+from medquorum.base.files import WriteError, stamp
+from medquorum.datasets.own_files import GEOJSON, MASK, VIEWS, VOLUME_MASK
+from medquorum.metrics.lesions import MEASUREMENTS
+from medquorum.panels.panel import Panel, Result
+from medquorum.panels.verdict import Verdict
+from medquorum.scans.nifti import write_nifti
+from medquorum.scans.pictures import write_png
+from medquorum.scans.slides import is_slide
+from medquorum.workflows.inputs import Input
+from medquorum.workflows.journal import Row
+from medquorum.workflows.slides import classify_slide
+
+_FIRST = ("input", "status", "message", "mask", "label", "probability", "agreement")
+
+
+@dataclass(frozen=True)
+class Outputs:
+    panel: Panel
+    folder: Path
+    force: bool
+    tile_mm: float | None
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        if self.panel.task == "classify":
+            return (*_FIRST, *(f"probability {name}" for name in self.panel.labels), "panel")
+        return (*_FIRST, *MEASUREMENTS[:-1], "panel", MEASUREMENTS[-1])
+
+    def files(self, each: Input) -> list[Path]:
+        endings = [VOLUME_MASK if each.source.is_volume else MASK, *VIEWS]
+        if self.panel.task == "classify":
+            endings = [VIEWS[0], *[GEOJSON] * is_slide(each.source.path)]
+        return [self.folder / f"{each.name}{ending}" for ending in endings]
+
+    def stamp(self, each: Input) -> str:
+        """Changes whenever the input's result could."""
+        reading = each.reading
+        settings = [
+            reading.crop.margins,
+            reading.modality,
+            self.force,
+            each.source.part,
+            self.tile_mm,
+        ]
+        parts = [
+            stamp(each.source.files),
+            reading.pixel_size,
+            self.panel.id,
+            *filter(None, settings),
+        ]
+        return " ".join(map(str, parts))
+
+    def make(self, each: Input) -> Row:
+        files = self.files(each)
+        try:
+            answer, own = (self._classify if self.panel.task == "classify" else self._outline)(
+                each, files
+            )
+        except WriteError:
+            raise
+        except MedquorumError as error:
+            # What an earlier version of the input gave must not pass for this one's.
+            for file in files:
+                file.unlink(missing_ok=True)
+            return self.failure(each, explain(error))
+        return (
+            dict.fromkeys(self.columns)
+            | own
+            | {
+                "input": each.source.name,
+                "status": answer.status,
+                "message": " ".join(answer.doubts),
+                "probability": round(answer.probability, 4),
+                "agreement": round(answer.agreement, 4),
+                "panel": self.panel.id[:12],
+            }
+        )
+
+    def failure(self, each: Input, message: str) -> Row:
+        return dict.fromkeys(self.columns) | {
+            "input": each.source.name,
+            "status": "failed",
+            "message": message,
+        }
+
+    def _outline(self, each: Input, files: list[Path]) -> tuple[Result | Verdict, Row]:
+        mask, overlay, agreement = files
+        result = self.panel.outline(each.reading.scan(each.source), force=self.force)
+        if result.scan.is_volume:
+            write_nifti(mask, result.mask.labels, result.mask.grid)
+        else:
+            write_png(mask, result.mask.labels * (255 if len(self.panel.labels) == 1 else 1))
+        write_png(overlay, result.overlay())
+        write_png(agreement, result.view.cut(result.agreement_map()))
+        return result, {
+            "mask": mask.relative_to(self.folder).as_posix(),
+            "label": "; ".join(result.labels_found()) or "none",
+            **result.measurements,
+        }
+
+    def _classify(self, each: Input, files: list[Path]) -> tuple[Result | Verdict, Row]:
+        if len(files) > 1:
+            scale = (self.tile_mm, each.reading.pixel_size)
+            verdict = classify_slide(each.source.path, self.panel, files, *scale, self.force)
+        else:
+            verdict = self.panel.classify(each.reading.scan(each.source), force=self.force)
+            write_png(files[0], verdict.overlay())
+        shares = {
+            f"probability {name}": round(own, 4) for name, own in verdict.probabilities.items()
+        }
+        return verdict, {"label": verdict.label, **shares}
