@@ -32,7 +32,8 @@ arguments = parser.parse_args()
 
 os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
 study = Study(arguments.data.resolve())
-for part in arguments.parts or PARTS:
+# The paper takes nine hours, and so must be asked for.
+for part in arguments.parts or [part for part in PARTS if part != "histology-paper"]:
     figures = json.dumps(PARTS[part](study), indent=1)
     (RUNS / f"{part}.json").write_text(figures)
     print(part, figures, flush=True)

@@ -13,6 +13,8 @@ from sklearn.base import clone
 
 import medquorum
 from medquorum import MedquorumError
+from medquorum.datasets.classes import positive_class
+from medquorum.datasets.dataset import open_dataset
 from medquorum.metrics.classes import Answers, class_scores
 from medquorum.metrics.ranking import rank
 from medquorum.models.graph_rules import check_graph
@@ -201,7 +203,7 @@ def test_class_scores_match_scikit_learn(classes):
         ("mvit", "bilstm", "relu"),
         ("patches", "lstm", "softmax"),
         ("cnn", "", "tanh"),
-        ("resnet18", "bilstm", "gelu"),
+        ("vgg11_bn", "bilstm", "gelu"),
     ],
 )
 def test_every_network_exports_within_the_rules_and_gives_its_weights_back(
@@ -209,6 +211,8 @@ def test_every_network_exports_within_the_rules_and_gives_its_weights_back(
 ):
     kind = ACTIVATIONS[activation]
     network = Dense(*body_of(body, None, 64, kind), reader, 3, kind())
+    network(torch.rand(2, 3, 64, 64))["scores"].sum().backward()
+    assert all(weight.grad is not None for weight in network.parameters())
     exported = export.export(network, np.random.default_rng(0).random((2, 3, 64, 64), np.float32))
     check_graph(exported)
     weights = export.weights_in(exported)
@@ -259,6 +263,23 @@ def test_compare_runs_each_fold_once(lab, tmp_path):
     assert "Wilcoxon" in (tmp_path / "comparison.html").read_text()
     with pytest.raises(MedquorumError, match="no setting 'depth'"):
         medquorum.compare(lab, "cnn", tmp_path, sweep="depth=1,2")
+
+
+@pytest.mark.parametrize(
+    ("classes", "sizes"),
+    [(["HER2-", "HER2+"], [1, 9]), (["non-tumour", "tumour"], [1, 9]), (["a", "b"], [9, 1])],
+)
+def test_the_positive_class_is_told_by_name_before_rarity(classes, sizes):
+    assert positive_class(classes, None, sizes) == 1
+
+
+def test_numbers_as_classes(tmp_path):
+    for seed in range(3):
+        save(tmp_path / f"s{seed}.png", tissue(seed, True))
+    (tmp_path / "t.csv").write_text("image,label\ns0,-1\ns1,1\ns2,1.0\n")
+    dataset = open_dataset(tmp_path)
+    first, second, third = dataset.class_numbers(dataset.cases)
+    assert first != second == third
 
 
 def test_friedman_and_nemenyi():

@@ -193,7 +193,7 @@ def test_lesions_that_shrinking_would_lose_are_learnt_in_tiles(tmp_path):
         picture = (random.normal(80, 12, mask.shape) + mask * 0.5).clip(0, 255).astype(np.uint8)
         save(tmp_path / "data" / f"{seed}.png", picture)
         save(tmp_path / "data" / f"{seed}_mask.png", mask)
-    card = medquorum.train(tmp_path / "data", tmp_path / "m.mqm", steps=130).card
+    card = medquorum.train(tmp_path / "data", tmp_path / "m.mqm", steps=110).card
     assert [step.step for step in card.steps] == ["prepare", "tiles"]
     assert card.held_out.scores["dice"].mean > 0.6
     assert card.held_out.scores["lesions_missed"].mean < 0.2

@@ -38,6 +38,9 @@ def held_out_lines(card: Card) -> list[str]:
 
 def model_lines(info: ModelInfo) -> list[str]:
     card = info.card
+    target = (
+        f", with the threshold set for {card.sensitivity:.0%} of it" if card.sensitivity else ""
+    )
     rows = [
         ("Model", info.id),
         (
@@ -48,6 +51,7 @@ def model_lines(info: ModelInfo) -> list[str]:
         ("Modality", card.modality or "not stated"),
         ("Takes", _input_of(card)),
         ("Labels", ", ".join(card.labels)),
+        *([("Positive", card.positive + target)] if card.positive else []),
         ("Steps", " > ".join(step.step for step in card.steps)),
         *(("Ancestor", ancestor) for ancestor in card.ancestors),
     ]
@@ -112,5 +116,6 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
     lines = [f"Scored {counted(evaluation.cases, 'case')}{normal}."]
     if evaluation.left_out_as_used:
         lines.append(f"Left out {counted(evaluation.left_out_as_used, 'case')} that a member used.")
+    lines += [f"Sensitivity is about {evaluation.positive}."] * bool(evaluation.positive)
     lines += evaluation.caveats()
     return [*lines, "", *score_lines(evaluation.columns(), evaluation.distance_unit), ""]

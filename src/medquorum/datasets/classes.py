@@ -8,6 +8,7 @@ from pathlib import Path
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.text import listed
 from medquorum.datasets.folders import side_of
+from medquorum.datasets.name_index import without_padding
 from medquorum.datasets.sheets import plain
 from medquorum.datasets.tables import Facts, has_value, is_patient_column
 
@@ -23,7 +24,10 @@ _ALSO_CLASS = re.compile(r"histology|birads|grade|target|outcome|malignan(t|cy)|
 _NEVER_CLASS = re.compile(
     r"fold|side|laterality|sex|gender|modality|seriesdescription|width|height|.*(date|size|spacing).*"
 )
-_POSITIVE = re.compile(r"malignant|cancer|carcinoma|tumou?r|abnormal|positive|yes|true|1")
+_POSITIVE = re.compile(
+    r"malignan|cancer|carcinoma|tumou?r|abnormal|\bpos(itive)?$|\+$|^(yes|true|1)$"
+)
+_NEGATIVE = re.compile(r"benign|^normal|healthy|^non?[ _-]|\bneg(ative)?$|-$|^(no|false|0|other)$")
 _MOST_CLASSES = 20
 
 
@@ -77,7 +81,7 @@ def _set(facts: Mapping[str, Facts], classes: Mapping[str, str]) -> None:
 
 def _tidy(text: str) -> str:
     # Not `plain`: HER2+ is not HER2-.
-    return "".join(text.casefold().split()).rstrip(".")
+    return without_padding("".join(text.casefold().split()).rstrip("."))
 
 
 def positive_class(classes: Sequence[str], given: str | None, sizes: Sequence[int]) -> int | None:
@@ -88,7 +92,9 @@ def positive_class(classes: Sequence[str], given: str | None, sizes: Sequence[in
                 f"--positive {given} is not one of the classes: {listed(classes)}."
             )
         return [*map(_tidy, classes)].index(_tidy(given))
-    named = [place for place, name in enumerate(classes) if _POSITIVE.fullmatch(plain(name))]
-    if len(classes) == 2:
-        return named[0] if len(named) == 1 else int(sizes[1] <= sizes[0])
-    return None
+    if len(classes) != 2:
+        return None
+    signs = [
+        bool(_POSITIVE.search(n)) - bool(_NEGATIVE.search(n)) for n in map(str.casefold, classes)
+    ]
+    return signs.index(max(signs)) if signs[0] != signs[1] else int(sizes[1] <= sizes[0])

@@ -17,6 +17,7 @@ from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import listed
 from medquorum.base.zips import read_file
 from medquorum.datasets.catalogue import Catalogue, Entry, Where, catalogue
+from medquorum.datasets.classes import positive_class
 from medquorum.datasets.label_map import DROPPED, LEFT_OUT, label_key
 from medquorum.datasets.labels import ONE_LABEL, Labels, choose_labels
 from medquorum.datasets.options import Choices
@@ -69,6 +70,11 @@ class Dataset:
     @property
     def task(self) -> str | None:
         return "segment" if self.labels else "classify" if self.classes else None
+
+    def positive(self, given: str | None) -> int | None:
+        """The place of the class that sensitivity is about."""
+        sizes = np.bincount(self.class_numbers(self.cases), minlength=2).tolist()
+        return positive_class(self.classes, given, sizes)
 
     def class_numbers(self, cases: Iterable[Case]) -> Array:
         places = {label_key(name): place for place, name in enumerate(self.classes)}

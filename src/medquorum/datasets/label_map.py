@@ -1,10 +1,12 @@
 """Other names for labels, since sites name them differently."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.text import listed
+from medquorum.datasets.name_index import without_padding
 from medquorum.datasets.sheets import plain
 
 GivenMap = Mapping[object, object] | Sequence[str] | str | None
@@ -18,7 +20,9 @@ _SPECIAL = {
 
 
 def label_key(name: str) -> str:
-    """Lung_L, lung l and LUNG-L are one name."""
+    """Lung_L, lung l and LUNG-L are one name, but -1 and 1 are two."""
+    if re.fullmatch(r"-?\d+(\.\d+)?", name.strip()):
+        return without_padding(name.strip())
     return plain(name) + "+" * name.count("+")
 
 

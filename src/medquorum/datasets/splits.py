@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError
@@ -10,6 +10,7 @@ from medquorum.base.files import PathLike
 from medquorum.base.text import counted
 from medquorum.datasets.dataset import Case, Dataset
 from medquorum.datasets.folders import side_of
+from medquorum.datasets.folds import share_of
 from medquorum.datasets.ledger import ledger
 from medquorum.datasets.name_index import NameIndex
 from medquorum.datasets.sheets import read_sheets
@@ -54,6 +55,13 @@ def training_split(dataset: Dataset, split_by: PathLike | None) -> Split:
         raise MedquorumError(
             f"No training case in {dataset.root} is {absent.pop()}. Add cases, or change --split."
         )
+    if dataset.classes and not split.validation:
+        # Probabilities are calibrated on them.
+        watched = share_of(split.train, SHARES["validation"], 0)
+        train, validation = (
+            [c for c in split.train if (c.group in watched) == w] for w in (False, True)
+        )
+        split = replace(split, train=train, validation=validation)
     if not split.test:
         raise MedquorumError(
             f"{dataset.root} has too few cases to split: none is on the test side. "

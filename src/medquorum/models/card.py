@@ -87,6 +87,7 @@ class Card(Part):
     looks: Looks | None = None
     labels: list[Name] = Field(min_length=1, max_length=MAX_LABELS)
     positive: Name | None = None
+    sensitivity: float | None = None
     picture_mm: float | None = Field(default=None, gt=0)
     steps: list[Step] = Field(min_length=1, max_length=8)
     ancestors: list[ModelId] = Field(default_factory=list)

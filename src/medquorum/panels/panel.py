@@ -11,7 +11,7 @@ import numpy as np
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike
 from medquorum.base.machine import cores, in_parallel
-from medquorum.datasets.label_map import GivenMap, LabelMap
+from medquorum.datasets.label_map import GivenMap, LabelMap, label_key
 from medquorum.metrics.lesions import measure
 from medquorum.models.looks import unlike
 from medquorum.models.model import Model, load_model
@@ -134,10 +134,19 @@ class Panel:
 
     @property
     def positive(self) -> str | None:
-        """The class that the first member's sensitivity is about."""
-        first = self.members[0]
-        name = self._alignment.renames[first.id].get(first.card.positive or "", first.card.positive)
-        return name if name in self.labels else None
+        """The class that the members' sensitivity is about."""
+        renames = self._alignment.renames
+        own = (
+            renames[m.id].get(m.card.positive or "", m.card.positive or "") for m in self.members
+        )
+        keys = set(map(label_key, own))
+        named = [label for label in self.labels if label_key(label) in keys]
+        if len(named) > 1:
+            raise MedquorumError(
+                f"The members disagree on the positive class: {' or '.join(named)}. "
+                "Train them with the same --positive."
+            )
+        return named[0] if named else None
 
     def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result | Verdict:
         """Outline or classify a scan, a grey or RGB array, or a file.

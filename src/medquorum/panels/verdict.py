@@ -28,10 +28,11 @@ def pooled(shares: Array, fusion: str) -> Array:
 
 
 def heat_map(picture: Array, heat: Array) -> Array:
-    """An RGB picture beside itself in grey, under colours for `heat` from 0 to 1."""
+    """An RGB picture beside itself in grey, under colours for `heat` from 0 to 1, or none below."""
     colours = cv2.applyColorMap((255 * heat.clip(0, 1)).astype(np.uint8), cv2.COLORMAP_VIRIDIS)
     grey = cv2.cvtColor(cv2.cvtColor(picture, cv2.COLOR_RGB2GRAY), cv2.COLOR_GRAY2RGB)
-    return np.hstack([picture, cv2.addWeighted(grey, 0.45, colours[..., ::-1].copy(), 0.55, 0)])
+    tinted = cv2.addWeighted(grey, 0.45, colours[..., ::-1].copy(), 0.55, 0)
+    return np.hstack([picture, np.where(heat[..., None] < 0, grey, tinted)])
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,6 +59,8 @@ def compare(
     dataset = open_dataset(Path(data), where, choices, progress)
     stop_on_worst(dataset, examine(dataset, AUTOMATIC))
     task, cases = dataset.task or "", dataset.cases
+    if dataset.classes:
+        dataset.positive(positive)
     settings = {value: {swept: value} if swept not in ("", _SHARE) else {} for value in values}
     for name, value in product(names, values):
         find_method(task, name, settings[value])

@@ -12,7 +12,6 @@ from medquorum.base.text import counted
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
 from medquorum.datasets.checks import examine, stop_on_worst
-from medquorum.datasets.classes import positive_class
 from medquorum.datasets.dataset import open_dataset, patients_in
 from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.own_files import REPORT
@@ -84,8 +83,7 @@ def evaluate(
             "asked for, or copies of them. Evaluate on other cases."
         )
     if panel and panel.task == "classify":
-        sizes = [0] * len(panel.labels)
-        about = positive_class(panel.labels, positive or panel.positive, sizes)
+        about = dataset.positive(positive or panel.positive)
         scoring = score_classes(dataset, cases, panel, about, progress)
     else:
         drawn = dataset.outlined_labels()

@@ -38,6 +38,7 @@ def classify_slide(
             f"{path} cannot be cut to scale, as the model does not know how wide its training "
             "pictures were. Give that with --tile-mm."
         )
+    positive = panel.positive
     size = max(s.size for m in panel.members for s in m.card.steps if isinstance(s, Prepare))
     with open_slide(path, tile_mm or float(np.median(widths)), pixel_size) as slide:
         tissue, overview = slide.survey()
@@ -61,10 +62,10 @@ def classify_slide(
     shares = np.array([pooled(members, panel.fusion) for members in by_member])
     standings = standing(shares, verdict.cutoffs)
     counted, about = np.arange(len(places)), int(standings.mean(axis=0).argmax())
-    if panel.positive:
-        about = panel.labels.index(panel.positive)
+    if positive:
+        about = panel.labels.index(positive)
         counted = np.argsort(-standings[:, about])[: math.ceil(_WORST * len(places))]
-    heat = np.zeros(tissue.shape, np.float32)
+    heat = np.full(tissue.shape, -1, np.float32)
     heat[tissue] = standings[:, about]
     write_png(files[0], heat_map(overview, resized_labels(heat, overview.shape[:2])))
     _write_geojson(files[1], places, slide.side, panel.labels, shares, standings.argmax(axis=1))

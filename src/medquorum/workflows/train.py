@@ -18,7 +18,6 @@ from medquorum.base.text import counted, duration, listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
 from medquorum.datasets.checks import examine, stop_on_worst
-from medquorum.datasets.classes import positive_class
 from medquorum.datasets.dataset import Case, Dataset, open_dataset, patients_in
 from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.options import Choices, Options
@@ -102,6 +101,8 @@ def train(
         dataset = dataset.for_labels(parent.card.labels)
         check_suits(parent.card, dataset.cases[0].entry.scan(), parent.path.stem)
     parts = training_split(dataset, split)
+    if earlier and sensitivity is None:
+        sensitivity = earlier.sensitivity
     about = _positive(dataset, positive or (earlier.positive if earlier else None), sensitivity)
     for line in _findings(dataset, parts, problems, about):
         progress.say(line)
@@ -142,6 +143,7 @@ def train(
         looks=trained.looks,
         labels=labels,
         positive=None if about is None else labels[about],
+        sensitivity=sensitivity,
         picture_mm=_picture_mm(dataset),
         steps=trained.steps,
         ancestors=[*parent.card.ancestors, parent.id] if parent else [],
@@ -207,7 +209,7 @@ def _findings(
     patients = patients_in(dataset.cases)
     sizes = Counter(case.entry.facts.label for case in dataset.cases)
     kinds = (
-        listed(f"{n:,} {name}" for name, n in sizes.items())
+        listed(f"{name}: {n:,}" for name, n in sizes.items())
         if dataset.classes
         else f"{normal} normal"
     )
@@ -277,8 +279,7 @@ def _positive(dataset: Dataset, given: str | None, sensitivity: float | None) ->
                 "--positive and --sensitivity are for classes. Add --task classify."
             )
         return None
-    sizes = np.bincount(dataset.class_numbers(dataset.cases), minlength=2).tolist()
-    about = positive_class(dataset.classes, given, sizes)
+    about = dataset.positive(given)
     if sensitivity is not None and (about is None or not 0 < sensitivity <= 1):
         raise MedquorumError("--sensitivity takes a share such as 0.95, and needs --positive.")
     return about

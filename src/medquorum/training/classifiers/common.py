@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from medquorum.base.errors import MedquorumError
-from medquorum.base.text import some
+from medquorum.base.text import counted, some
 from medquorum.datasets.dataset import Case, each_case
 from medquorum.models.looks import Looks, look_of
 from medquorum.models.steps import Classify, Prepare
@@ -64,6 +64,11 @@ def calibrated(
         odds = scores[truth == job.positive] * sharpness
         if not len(odds):
             raise MedquorumError("--sensitivity needs validation cases of the positive class.")
+        if len(odds) * (1 - job.sensitivity) < 3:
+            job.progress.say(
+                f"The threshold rests on {counted(len(odds), 'positive case')}, too few to promise "
+                "that sensitivity. See what the test cases reach."
+            )
         leads = np.sort(odds[:, job.positive] - np.delete(odds, job.positive, axis=1).max(axis=1))
         lead = leads[int((1 - job.sensitivity) * len(leads) + 1e-9)] - 1e-3
         cutoffs[job.positive] *= np.exp(np.clip(lead, -12, 12))

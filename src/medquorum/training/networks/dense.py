@@ -27,8 +27,16 @@ class TimmMaps(nn.Module):
     def __init__(self, name: str, weights: Weights | None, size: int) -> None:
         super().__init__()
         self.encoder = timm_network(name, weights, size)
-        with torch.no_grad():
-            self.width = int(self.eval()(torch.zeros(1, 3, size, size)).shape[1])
+        maps = self.eval()(torch.zeros(1, 3, size, size))
+        self.width = int(maps.shape[1])
+        # What comes after the maps, such as VGG's dense layers, would only fill the file.
+        maps.sum().backward()
+        for child_name, child in list(self.encoder.named_children()):
+            if all(weight.grad is None for weight in child.parameters()) and [*child.parameters()]:
+                setattr(self.encoder, child_name, nn.Identity())
+        for weight in self.parameters():
+            weight.requires_grad_(weight.grad is not None)
+        self.zero_grad()
 
     def forward(self, pictures: torch.Tensor) -> torch.Tensor:
         maps: torch.Tensor = self.encoder.forward_features(pictures)  # type: ignore[operator]
