@@ -80,7 +80,10 @@ def _workbook(path: Path) -> list[Sheet]:
     stream.seek(0)
     try:
         with CalamineWorkbook.from_filelike(stream) as book:
-            sheets = [_unmerged(book.get_sheet_by_name(name)) for name in book.sheet_names]
+            sheets = [
+                _unmerged(book.get_sheet_by_name(name, load_merged_cells=True))
+                for name in book.sheet_names
+            ]
     except CalamineError as error:
         raise _unreadable(path, error) from error
     return [[[_text(cell) for cell in row] for row in sheet] for sheet in sheets]
