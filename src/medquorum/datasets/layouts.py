@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import takewhile
@@ -52,11 +52,15 @@ class _File(NamedTuple):
         return cls(name, tuple(folders), _place(folders), stem_of(last))
 
 
+def common_start(names: Iterable[Sequence[str]]) -> int:
+    """How many parts all of them begin with."""
+    return sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, zip(*names, strict=False)))
+
+
 def _files(names: Sequence[str]) -> list[_File]:
     """A folder such as "Lung segmentation" that holds everything is not one of masks."""
     files = [_File.of(name) for name in names]
-    levels = zip(*(file.folders for file in files), strict=False)
-    shared = sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
+    shared = common_start(file.folders for file in files)
     return [file._replace(shared=shared) for file in files] if shared else files
 
 

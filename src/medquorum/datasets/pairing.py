@@ -4,14 +4,13 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import takewhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from medquorum.base.errors import Problem
 from medquorum.base.text import listed
 from medquorum.datasets.descriptions import Documents
-from medquorum.datasets.layouts import Layout, match
+from medquorum.datasets.layouts import Layout, common_start, match
 from medquorum.datasets.name_index import NameIndex
 from medquorum.scans.drawings.drawing import Drawing, Renamed, Structure
 from medquorum.scans.drawings.pictures import MaskPictures
@@ -90,8 +89,7 @@ def _structure_names(layout: Layout) -> dict[str, str]:
             m: re.split(r"[ _.-]+", layout.structures[m]) for m in masks if m in layout.structures
         }
         if len(words) > 1:
-            levels = zip(*(own[:-1] for own in words.values()), strict=False)
-            shared = sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, levels))
+            shared = common_start(own[:-1] for own in words.values())
             names |= {mask: "_".join(own[shared:]) or "1" for mask, own in words.items()}
     known = set(names.values())
     return {mask: name for mask, name in layout.structures.items() if name in known} | names

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
@@ -12,6 +13,7 @@ from torch import nn
 from medquorum.base.errors import MedquorumError
 from medquorum.base.machine import cores
 from medquorum.models.runtime import Graph
+from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
 
 _OPSET = 18
@@ -36,6 +38,11 @@ class _Published(nn.Module):
             outputs["outline"].sigmoid(),
             *([outputs["presence"]] if "presence" in outputs else []),
         )
+
+
+def as_input(pictures: Sequence[Array], prepare: Prepare) -> Array:
+    """8-bit pictures as the batch that a graph takes."""
+    return prepare.normalised(np.array(pictures)).transpose(0, 3, 1, 2).copy()
 
 
 def export(network: nn.Module, pictures: Array) -> bytes:

@@ -8,7 +8,7 @@ from medquorum.models.looks import Looks, look_of
 from medquorum.models.runtime import Graph
 from medquorum.models.steps import Slices, Step, Tiles
 from medquorum.scans.grid import Array
-from medquorum.training.export import export
+from medquorum.training.export import as_input, export
 from medquorum.training.framing import Framing, choose_framing, framing_of
 from medquorum.training.job import GRAPH, Job, Trained
 from medquorum.training.patches import Patches
@@ -41,7 +41,7 @@ def train_outlines(recipe: Recipe, job: Job) -> Trained:
     passes = sum(map(framing.passes, split.test))
     network = session.run(framing.first.channels, prepare, traits, train, validation, passes)
     examples = [pixels for pixels, _ in _fixed(train, 2)] if framing.tiled else some(whole, 200)
-    pictures = prepare.normalised(np.array(examples)).transpose(0, 3, 1, 2).copy()
+    pictures = as_input(examples, prepare)
     graph = export(network, pictures[:2])
 
     def presence() -> Array:

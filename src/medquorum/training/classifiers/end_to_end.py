@@ -18,7 +18,7 @@ from medquorum.scans.grid import Array
 from medquorum.training.augment import reframed, restained
 from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for, setting
 from medquorum.training.encoders import Encoder, Weights
-from medquorum.training.export import export
+from medquorum.training.export import as_input, export
 from medquorum.training.job import Job, Trained
 from medquorum.training.networks.dense import ACTIVATIONS, Dense, body_of
 from medquorum.training.recipes.recipe import Learning, Traits
@@ -117,9 +117,7 @@ class EndToEnd:
         network = session.run(3, prepare, traits, train, some(validation.samples, 64), passes)
 
         def prepared(pixels: Array) -> Array:
-            return (
-                prepare.normalised(np.array([pixels, pixels[:, ::-1]])).transpose(0, 3, 1, 2).copy()
-            )
+            return as_input([pixels, pixels[:, ::-1]], prepare)
 
         graph = export(network, prepared(train.samples[0][0]))
         run = Graph(graph, 1)

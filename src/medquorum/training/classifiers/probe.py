@@ -18,7 +18,7 @@ from medquorum.scans.grid import Array
 from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for, setting
 from medquorum.training.classifiers.features import features_of
 from medquorum.training.encoders import Encoder, Weights, timm_network
-from medquorum.training.export import export
+from medquorum.training.export import as_input, export
 from medquorum.training.hardware import tuned
 from medquorum.training.job import Job, Trained
 
@@ -111,8 +111,8 @@ class Probe:
             )
             network = _Probed(body, features, _ridge(standard, truth, count, penalty))
             job.progress.update("Exporting", 0)
-            pixels = np.array([prepare.pixels(case.entry.scan().imaged()) for case in cases[:2]])
-            graph = export(network, prepare.normalised(pixels).transpose(0, 3, 1, 2).copy())
+            pixels = [prepare.pixels(case.entry.scan().imaged()) for case in cases[:2]]
+            graph = export(network, as_input(pixels, prepare))
         run = job.run(
             recipe="quick",
             steps=0,

@@ -24,7 +24,7 @@ from medquorum.training.classifiers import heads
 from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for, setting
 from medquorum.training.classifiers.features import features_of
 from medquorum.training.encoders import Encoder
-from medquorum.training.export import export
+from medquorum.training.export import as_input, export
 from medquorum.training.hardware import tuned
 from medquorum.training.job import Job, Trained
 from medquorum.training.networks.dense import TimmMaps
@@ -144,8 +144,8 @@ class _Run:
         exported = rows[heads.needs_distilling(best.classifier)]
         exported["note"] = "exported"
         network = _Winner(best.extractor, best.scaler, head_on(np.arange(len(self._cases))))
-        pixels = np.array([prepare.pixels(case.entry.scan().imaged()) for case in self._cases[:2]])
-        graph = export(network, prepare.normalised(pixels).transpose(0, 3, 1, 2).copy())
+        pixels = [prepare.pixels(case.entry.scan().imaged()) for case in self._cases[:2]]
+        graph = export(network, as_input(pixels, prepare))
         source = best.extractor.source
         run = job.run(
             recipe="search",
