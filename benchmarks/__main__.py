@@ -5,7 +5,7 @@ import json
 import os
 from pathlib import Path
 
-from benchmarks import accuracy, classes, copies, peer, reading, robustness, speed
+from benchmarks import accuracy, classes, copies, peer, reading, robustness, slide, speed
 from benchmarks.study import RUNS, Study
 
 PARTS = {
@@ -22,6 +22,7 @@ PARTS = {
     "idc": classes.idc,
     "bus-bra": classes.bus_bra,
     "breakhis": classes.breakhis,
+    "slide": slide.whole_slide,
     "histology-paper": classes.paper,
 }
 
@@ -32,8 +33,7 @@ arguments = parser.parse_args()
 
 os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
 study = Study(arguments.data.resolve())
-# The paper takes nine hours, and so must be asked for.
-for part in arguments.parts or [part for part in PARTS if part != "histology-paper"]:
+for part in arguments.parts or PARTS:
     figures = json.dumps(PARTS[part](study), indent=1)
     (RUNS / f"{part}.json").write_text(figures)
     print(part, figures, flush=True)

@@ -12,7 +12,7 @@ from sklearn.metrics import balanced_accuracy_score, roc_auc_score
 import medquorum
 from benchmarks import resnet_peer
 from benchmarks.study import MEDQUORUM, RUNS, Study, seconds_of, timed, written
-from medquorum.datasets.catalogue import catalogue
+from medquorum.datasets.catalogue import Entry, catalogue
 from medquorum.datasets.options import Choices
 
 _SHOWN = ("balanced_accuracy", "auc", "calibration_error")
@@ -39,13 +39,22 @@ def _held_out(model: Path) -> dict[str, object]:
     return {"seconds": seconds_of(model), **_figures(held_out["scores"]), "colour only": colour}
 
 
+def _side(entry: Entry) -> str:
+    return "test" if zlib.crc32(entry.facts.patient.encode()) % 10 < 3 else "train"
+
+
+def idc_model(study: Study) -> Path:
+    folder = study.root / "histology" / "idc"
+    return _model("idc", folder, {entry.name: _side(entry) for entry in catalogue(folder).entries})
+
+
 def idc(study: Study) -> dict[str, object]:
     """Three tenths of the patients are the test side. Three sites share the others out."""
     folder = study.root / "histology" / "idc"
     entries = catalogue(folder).entries
     lots = {entry.name: zlib.crc32(entry.facts.patient.encode()) for entry in entries}
-    sides = {name: "test" if lot % 10 < 3 else "train" for name, lot in lots.items()}
-    pooled = _model("idc", folder, sides)
+    sides = {entry.name: _side(entry) for entry in entries}
+    pooled = idc_model(study)
 
     members = []
     for site in range(3):
@@ -91,27 +100,30 @@ def breakhis(study: Study) -> dict[str, object]:
 
 
 def paper(study: Study) -> dict[str, object]:
-    """BREAKHIS names another folder, such as the full 400× set, and MINUTES each run's budget."""
+    """BREAKHIS names another folder, such as the full 400× set, and MINUTES each run's budget.
+
+    The sweeps are of the paper's method or, with SWEEP=all, of its baselines too.
+    """
     folder = Path(os.environ.get("BREAKHIS") or study.root / "histology" / "breakhis-100x")
-    common = {"minutes": float(os.environ.get("MINUTES", 5)), "folds": 1}
-    found = {}
-    for by, patients in (("image", "none"), ("patient", None)):
-        shares = medquorum.compare(
+    swept = PAPER_RECIPES if os.environ.get("SWEEP") == "all" else PAPER_RECIPES[:1]
+    parts = {
+        "methods": {"recipes": PAPER_RECIPES, "share": 75},
+        "shares": {"recipes": swept, "sweep": "share=35,45,55,65,75,85"},
+        "activations": {
+            "recipes": swept,
+            "sweep": "activation=linear,relu,tanh,sigmoid,softmax",
+            "share": 75,
+        },
+    }
+    return {
+        f"{part}, split by {by}": medquorum.compare(
             folder,
-            PAPER_RECIPES,
-            RUNS / f"paper-shares-by-{by}",
-            sweep="share=35,45,55,65,75,85",
+            output=RUNS / f"paper-{part}-by-{by}",
+            minutes=float(os.environ.get("MINUTES", 1)),
+            folds=1,
             patient_from=patients,
-            **common,
-        )
-        activations = medquorum.compare(
-            folder,
-            PAPER_RECIPES,
-            RUNS / f"paper-activations-by-{by}",
-            sweep="activation=linear,relu,tanh,sigmoid,softmax",
-            share=75,
-            patient_from=patients,
-            **common,
-        )
-        found[f"split by {by}"] = {"shares": shares.table(), "activations": activations.table()}
-    return found
+            **arguments,
+        ).table()
+        for part, arguments in parts.items()
+        for by, patients in (("image", "none"), ("patient", None))
+    }

@@ -97,6 +97,25 @@ def test_the_report_needs_no_torch_and_repeats_the_cards_score(classifier, lab, 
     assert (tmp_path / "report.html").read_text().count("image/svg") == 2
 
 
+def test_a_table_of_classes_scores_as_the_model_that_made_it(classifier, tmp_path):
+    data = biopsies(tmp_path / "in", 12, first=900)
+    save(data / "benign" / "patient0_x.png", tissue(7, True))
+    medquorum.predict(data, classifier, tmp_path / "out")
+    own = medquorum.evaluate(data, classifier).scores
+    told = medquorum.evaluate(data, predictions=tmp_path / "out").scores
+    assert own["accuracy"]["mean"] == told["accuracy"]["mean"] == 12 / 13
+    assert own["auc"]["mean"] == pytest.approx(told["auc"]["mean"], abs=0.03)
+
+    table = tmp_path / "reader.csv"
+    table.write_text("Image;Prediction\n" + "".join(f"{f.stem};Benign\n" for f in data.glob("*/*")))
+    bare = medquorum.evaluate(data, output=tmp_path / "report", predictions=table)
+    assert bare.confusion == [[7, 0], [6, 0]] and "auc" not in bare.scores
+    table.write_text("image,label\npatient0_x,cyst\n")
+    with pytest.raises(MedquorumError, match="the class 'cyst'"):
+        medquorum.evaluate(data, predictions=table)
+    assert medquorum.evaluate(data / "malignant", classifier).confusion == [[0, 0], [0, 6]]
+
+
 def test_a_whole_slide(classifier, tmp_path):
     slide = np.full((480, 720, 3), 243, np.uint8)
     for row, column in np.ndindex(4, 6):

@@ -16,10 +16,10 @@ class Progress:
         """The share of the current stage that is done."""
 
     def over(self, stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
-        """The items, each reported as done."""
+        """The items, each reported as done once the caller has dealt with it."""
         for done, item in enumerate(items, 1):
-            self.update(stage, done / total)
             yield item
+            self.update(stage, done / total)
 
 
 SILENT = Progress()

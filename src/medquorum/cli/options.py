@@ -1,5 +1,7 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Callable
+from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated
 
@@ -54,3 +56,27 @@ Positive = Annotated[
 Settings = Annotated[
     list[str] | None, Option("--set", metavar="NAME=VALUE", help="A recipe's setting. Repeats.")
 ]
+
+_READING = {
+    "task": Task,
+    "pixel_size": PixelSize,
+    "labels": Labels,
+    "label_map": LabelMap,
+    "label_column": LabelColumn,
+    "patient_from": PatientFrom,
+    "sequences": Sequences,
+    "undrawn": Undrawn,
+    "crop": Crop,
+    "modality": Modality,
+}
+
+
+def with_reading(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading a dataset, which it takes as `**reading`."""
+    *own, _ = signature(command).parameters.values()
+    shared = [
+        Parameter(name, Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _READING.items()
+    ]
+    command.__signature__ = signature(command).replace(parameters=own + shared)  # type: ignore[attr-defined]
+    return command

@@ -23,6 +23,7 @@ _STARTED = time.monotonic() - time.process_time()
 _MOST_NOTES = 20
 
 
+@options.with_reading
 def inspect(
     data: options.Data,
     output: Annotated[
@@ -30,27 +31,19 @@ def inspect(
     ] = None,
     where: options.Where = None,
     split: options.Split = None,
-    task: options.Task = None,
-    pixel_size: options.PixelSize = None,
-    labels: options.Labels = None,
-    label_map: options.LabelMap = None,
-    label_column: options.LabelColumn = None,
-    patient_from: options.PatientFrom = None,
-    sequences: options.Sequences = None,
-    undrawn: options.Undrawn = None,
-    crop: options.Crop = None,
-    modality: options.Modality = None,
+    **reading: Any,
 ) -> None:
     """Say what is in a folder, and what is wrong with it. Nothing is changed."""
     with Terminal() as progress:
         found = medquorum.inspect(
-            data, output, where=where or (), split=split, progress=progress, **_reading(locals())
+            data, output, where=where or (), split=split, progress=progress, **reading
         )
     show(found, _inspection_lines(found))
     failed = any(problem.effect != "note" for problem in found.problems)
     raise typer.Exit(2 if not found.cases else 1 if failed else 0)
 
 
+@options.with_reading
 def train(
     data: options.Data,
     output: Annotated[Path, Option("--output", "-o", help="The .mqm file to write.")],
@@ -80,16 +73,7 @@ def train(
         str | None, Option(help="cpu, cuda or mps. Default: a GPU if present.")
     ] = None,
     credit: Annotated[list[str] | None, Option(help="A data credit for the card. Repeats.")] = None,
-    task: options.Task = None,
-    pixel_size: options.PixelSize = None,
-    labels: options.Labels = None,
-    label_map: options.LabelMap = None,
-    label_column: options.LabelColumn = None,
-    patient_from: options.PatientFrom = None,
-    sequences: options.Sequences = None,
-    undrawn: options.Undrawn = None,
-    crop: options.Crop = None,
-    modality: options.Modality = None,
+    **reading: Any,
 ) -> None:
     """Train on a folder and write a signed model file. Run it again to resume."""
     from medquorum.cli.summaries import held_out_lines
@@ -114,7 +98,7 @@ def train(
             credits=credit or (),
             progress=progress,
             started=_STARTED,
-            **_reading(locals()),
+            **reading,
         )
     wrote = f"Wrote {output} in {duration(time.monotonic() - _STARTED)}."
     columns = ["extractor", "classifier", "f1", "accuracy", "settings", "note"]
@@ -163,25 +147,19 @@ def predict(
     raise typer.Exit(2 if len(done.failed) == len(done.rows) else 1 if done.failed else 0)
 
 
+@options.with_reading
 def evaluate(
     data: options.Data,
     output: options.Output,
     model: Annotated[list[Path] | None, options.MODEL] = None,
-    predictions: Annotated[Path | None, Option(help="Score this folder of masks instead.")] = None,
+    predictions: Annotated[
+        Path | None, Option(help="Score this folder of masks, or table of classes, instead.")
+    ] = None,
     fusion: options.Fusion = None,
     positive: options.Positive = None,
     where: options.Where = None,
     split: options.Split = None,
-    task: options.Task = None,
-    pixel_size: options.PixelSize = None,
-    labels: options.Labels = None,
-    label_map: options.LabelMap = None,
-    label_column: options.LabelColumn = None,
-    patient_from: options.PatientFrom = None,
-    sequences: options.Sequences = None,
-    undrawn: options.Undrawn = None,
-    crop: options.Crop = None,
-    modality: options.Modality = None,
+    **reading: Any,
 ) -> None:
     """Score a model or panel on the cases that it has not used, and write a report."""
     with Terminal() as progress:
@@ -195,11 +173,12 @@ def evaluate(
             where=where or (),
             split=split,
             progress=progress,
-            **_reading(locals()),
+            **reading,
         )
     _present(evaluation, output)
 
 
+@options.with_reading
 def compare(
     data: options.Data,
     recipe: Annotated[list[str], Option(metavar="NAME", help="A recipe to compare. Repeats.")],
@@ -217,16 +196,7 @@ def compare(
     positive: options.Positive = None,
     seed: Annotated[int, Option(help="Seeds the folds and the training.")] = 0,
     where: options.Where = None,
-    task: options.Task = None,
-    pixel_size: options.PixelSize = None,
-    labels: options.Labels = None,
-    label_map: options.LabelMap = None,
-    label_column: options.LabelColumn = None,
-    patient_from: options.PatientFrom = None,
-    sequences: options.Sequences = None,
-    undrawn: options.Undrawn = None,
-    crop: options.Crop = None,
-    modality: options.Modality = None,
+    **reading: Any,
 ) -> None:
     """Train and score recipes on the same folds and budget. Run it again to resume."""
     with Terminal() as progress:
@@ -244,7 +214,7 @@ def compare(
             where=where or (),
             seed=seed,
             progress=progress,
-            **_reading(locals()),
+            **reading,
         )
     _note_failures([problem.message for problem in done.problems])
     show(done, [*table(done.table()), "", *done.findings(), f"See {output / 'comparison.html'}"])
@@ -263,12 +233,6 @@ def demo(
             data, output, minutes=minutes, encoder=encoder, progress=progress
         )
     _present(evaluation, output / "report")
-
-
-def _reading(arguments: dict[str, Any]) -> dict[str, Any]:
-    from medquorum.datasets.options import Options
-
-    return {name: arguments[name] for name in Options.__annotations__}
 
 
 def _inspection_lines(found: "Inspection") -> list[str]:

@@ -10,7 +10,13 @@ from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import natural_order
 from medquorum.base.text import listed
 from medquorum.datasets import sheets
-from medquorum.datasets.classes import CLASS_COLUMN, HAS_LESION, NORMAL, assign_classes
+from medquorum.datasets.classes import (
+    CLASS_COLUMN,
+    HAS_LESION,
+    NORMAL,
+    assign_classes,
+    named_classes,
+)
 from medquorum.datasets.descriptions import Documents, read_documents
 from medquorum.datasets.folders import read_folders
 from medquorum.datasets.options import Choices
@@ -165,7 +171,9 @@ def catalogue(path: Path, choices: Choices | None = None, skip: Path | None = No
     for name, side in folders.sides.items():
         facts[name].side = side
     patients_from = assign_patients(facts, listing.sources, folders.patients, choices.patient_from)
-    classes_from, doubts = assign_classes(root, facts, folders.classes, choices.label_column)
+    # A single folder is a class only to a model that has one of that name.
+    filed = folders.classes or named_classes(list(facts), root, choices.model_classes)
+    classes_from, doubts = assign_classes(root, facts, filed, choices.label_column)
     entries = [
         Entry(
             name,

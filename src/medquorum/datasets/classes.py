@@ -63,6 +63,17 @@ def assign_classes(
     return None, [Problem("", "ambiguous class", message, "note")] if candidates else []
 
 
+def named_classes(scans: Sequence[str], root: Path, classes: Sequence[str]) -> dict[str, str]:
+    """The scans that lie in a folder named after one of the classes."""
+    known = set(map(_tidy, classes))
+    return {
+        scan: folder
+        for scan in scans
+        for folder in (root.resolve().name, *scan.split("/")[:-1])
+        if _tidy(folder) in known
+    }
+
+
 def _could_be_class(column: str, cells: list[str]) -> bool:
     name, distinct = plain(column), set(map(_tidy, cells))
     others = (SITE_COLUMN, SCANNER_COLUMN, _NEVER_CLASS)

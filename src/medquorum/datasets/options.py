@@ -40,6 +40,10 @@ class Choices:
     task: str | None = None
     model_labels: tuple[str, ...] = ()
 
+    @property
+    def model_classes(self) -> tuple[str, ...]:
+        return self.model_labels if self.task == "classify" else ()
+
     def for_model(self, task: str, labels: Sequence[str], sequences: Sequence[str]) -> "Choices":
         """What the user has not chosen is as the model has it."""
         if self.task not in (None, task):

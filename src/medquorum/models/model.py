@@ -47,9 +47,9 @@ class Model:
         """The ids of this model and of those it was trained from."""
         return {self.id, *self.card.ancestors}
 
-    def opinion(self, scan: Scan) -> Opinion:
+    def opinion(self, scan: Scan, *, one_view: bool = False) -> Opinion:
         check_suits(self.card, scan, self.name)
-        opinion = Opinion(scan)
+        opinion = Opinion(scan, one_view)
         labels = len(self.card.labels)
         try:
             for step in self.card.steps:

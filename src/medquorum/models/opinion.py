@@ -50,9 +50,11 @@ class Opinion:
     count, from 0 to 1.
 
     A classifier gives `probabilities` and `cutoffs` by class, and its heat maps as `outline`.
+    With `one_view` it leaves out the mirror image.
     """
 
     scan: Scan
+    one_view: bool = False
     planes: Planes = field(default_factory=lambda: Planes(_nothing()))
     prepared: Array = field(default_factory=_nothing)
     votes: Array = field(default_factory=_nothing)

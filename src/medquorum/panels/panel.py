@@ -165,14 +165,18 @@ class Panel:
         opinions, how = self._opinions(scan, force)
         return replace(self.vote(scan, opinions), unlike=how)
 
-    def classify(self, scan: Scan, *, force: bool = False) -> Verdict:
-        opinions, how = self._opinions(scan, force)
+    def classify(self, scan: Scan, *, force: bool = False, one_view: bool = False) -> Verdict:
+        opinions, how = self._opinions(scan, force, one_view)
         return Verdict(scan, self.labels, opinions, self.fusion, how)
 
-    def _opinions(self, scan: Scan, force: bool) -> tuple[list[Opinion], str | None]:
+    def _opinions(
+        self, scan: Scan, force: bool, one_view: bool = False
+    ) -> tuple[list[Opinion], str | None]:
         seen = scan.imaged()
         members = zip(self.members, self._alignment.groups, strict=True)
-        opinions = [member.opinion(seen).regrouped(groups) for member, groups in members]
+        opinions = [
+            member.opinion(seen, one_view=one_view).regrouped(groups) for member, groups in members
+        ]
         how = unlike(seen, [member.card.looks for member in self.members])
         if how and not force:
             raise MedquorumError(

@@ -40,7 +40,9 @@ def roc_and_calibration(
 def confusion_and_map(
     answers: Answers, features: Array, truth: Array, labels: Sequence[str]
 ) -> str:
-    figure, (matrix, spread) = side_by_side(["Confusion", "t-SNE, by true class"], _HEIGHT)
+    figure, (matrix, spread) = side_by_side(
+        ["Confusion", "t-SNE, by true class" if len(features) else ""], _HEIGHT
+    )
     table = answers.confusion()
     shares = table / np.maximum(table.sum(axis=1, keepdims=True), 1)
     matrix.imshow(shares, cmap="Blues", vmin=0, vmax=1, aspect="auto")

@@ -63,7 +63,7 @@ class Evaluation:
             names = listed(member.name for member in self.members if member.overlap == "unknown")
             found.append(
                 "Overlap unknown: this computer has no record of the cases used by "
-                f"{names or 'whatever made these masks'}. If any are here, the scores flatter it."
+                f"{names or 'whatever made these answers'}. If any are here, the scores flatter it."
             )
         if count := self.patient_ids_seen_elsewhere:
             found.append(

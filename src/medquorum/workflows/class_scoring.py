@@ -1,8 +1,8 @@
 """Scoring classifiers, for each image and for each patient, beside what colour alone achieves."""
 
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,97 +12,94 @@ from medquorum.base.text import some
 from medquorum.datasets.dataset import Case, Dataset, patients_in
 from medquorum.datasets.folds import folds_of
 from medquorum.metrics.classes import Answers, class_scores
-from medquorum.panels.panel import Panel
-from medquorum.panels.verdict import Verdict, standing
+from medquorum.panels.verdict import standing
 from medquorum.reports.evaluation import Example, Illustrations, Scores
 from medquorum.reports.page import thumbnail
 from medquorum.scans.grid import Array
+from medquorum.workflows.class_contenders import Call, ClassTable, ClassVoting, Vote
 from medquorum.workflows.scoring import Scoring, each_scored
 
 _MISTAKES, _MAPPED = 8, 1000
 
 
-@dataclass(frozen=True)
-class _Scored:
-    """`votes` has the answer and probabilities of the panel, each member, and each first few."""
-
-    case: Case
-    votes: list[tuple[int, Array]]
-    cutoffs: Array
-    features: Array | None
-    row: dict[str, Any]
-    unlike: bool
-
-
 def score_classes(
-    dataset: Dataset, cases: Sequence[Case], panel: Panel, positive: int | None, progress: Progress
+    dataset: Dataset,
+    cases: Sequence[Case],
+    contender: ClassVoting | ClassTable,
+    positive: int | None,
+    progress: Progress,
 ) -> Scoring:
-    count, mapped = len(panel.members), {case.name for case in some(cases, _MAPPED)}
+    labels, mapped = dataset.classes, {case.name for case in some(cases, _MAPPED)}
 
-    def score(case: Case) -> _Scored:
-        verdict = panel.classify(case.entry.scan(), force=True)
-        opinions = verdict.opinions
-        parts = [[each] for each in opinions] + [opinions[:n] for n in range(1, count + 1)]
-        verdicts = [verdict, *(Verdict(verdict.scan, panel.labels, p, panel.fusion) for p in parts)]
-        row = {
-            "scan": case.name,
-            "group": case.group,
-            "class": case.entry.facts.label,
-            "label": verdict.label,
-            "status": verdict.status,
-            "agreement": verdict.agreement,
-            **{f"probability {name}": share for name, share in verdict.probabilities.items()},
-        }
-        features = opinions[0].features if case.name in mapped else None
-        votes = [(each.winner, each.shares) for each in verdicts]
-        return _Scored(case, votes, verdict.cutoffs, features, row, bool(verdict.unlike))
+    def score(case: Case) -> tuple[Case, Call]:
+        call = contender.call(case)
+        return case, call if case.name in mapped else replace(call, features=None)
 
     scored, failures = each_scored(score, cases, progress)
-    cases = [each.case for each in scored]
+    cases, calls = [case for case, _ in scored], [call for _, call in scored]
     truth, groups = dataset.class_numbers(cases), [case.group for case in cases]
+    rows = [_row(case, call, labels) for case, call in scored]
 
-    def answers(place: int) -> Answers:
-        predicted, shares = zip(*(each.votes[place] for each in scored), strict=True)
+    def answers(votes: Iterable[Vote]) -> Answers:
+        predicted, shares = zip(*votes, strict=True)
         return Answers(truth, np.array(predicted), np.array(shares))
 
-    whole, colour = answers(0), _by_colour(dataset, cases)
-    scores = class_scores(whole, positive, groups)
-    parts = [
-        scores if count == 1 else class_scores(answers(n + 1), positive, groups)
-        for n in range(2 * count)
-    ]
+    def supported(scores: Scores) -> Scores:
+        lacking = () if contender.has_probabilities else ("auc", "calibration_error")
+        return {name: each for name, each in scores.items() if name not in lacking}
+
+    whole, colour = answers(call.vote for call in calls), _by_colour(dataset, cases)
+    parts = {
+        places: class_scores(answers(call.parts[places] for call in calls), positive, groups)
+        for places in calls[0].parts
+    }
+    scores = parts[contender.growth[-1]] if parts else class_scores(whole, positive, groups)
 
     def illustrate() -> Illustrations:
         from medquorum.reports import class_figures
 
         own = whole.probabilities[np.arange(len(truth)), truth]
         wrong = [n for n in np.argsort(own) if whole.predicted[n] != truth[n]][:_MISTAKES]
-        examples = []
-        for each in (scored[n] for n in wrong):
-            overlay = panel.classify(each.case.entry.scan(), force=True).overlay()
-            examples.append(Example(each.row, [thumbnail(overlay, [], 300)], wide=False))
-        shown = [n for n, each in enumerate(scored) if each.features is not None]
-        features = np.array([scored[n].features for n in shown])
-        charts = {
-            "ROC and calibration": class_figures.roc_and_calibration(
-                whole, colour, panel.labels, positive
-            ),
-            "Confusion, and the first member's features": class_figures.confusion_and_map(
-                whole, features, truth[shown], panel.labels
-            ),
-        }
+        examples = [
+            Example(rows[n], [thumbnail(contender.picture(cases[n]), [], 300)], wide=False)
+            for n in wrong
+        ]
+        shown = [n for n, call in enumerate(calls) if call.features is not None]
+        features = np.array([calls[n].features for n in shown])
+        charts = {}
+        if contender.has_probabilities:
+            charts["ROC and calibration"] = class_figures.roc_and_calibration(
+                whole, colour, labels, positive
+            )
+        title = "Confusion, and the first member's features" if shown else "Confusion"
+        charts[title] = class_figures.confusion_and_map(whole, features, truth[shown], labels)
         return Illustrations({"Worst mistakes": examples}, charts)
 
+    per_patient = _per_patient(cases, whole, calls[0].cutoffs, positive)
     more = {
-        "positive": None if positive is None else panel.labels[positive],
-        "per_patient": _per_patient(cases, whole, scored[0].cutoffs, positive),
+        "positive": None if positive is None else labels[positive],
+        "per_patient": per_patient and supported(per_patient),
         "colour_baseline": colour and class_scores(colour, positive, groups),
         "confusion": whole.confusion().tolist(),
     }
-    rows, unlike = [each.row for each in scored], sum(each.unlike for each in scored)
+    members, growth = ([parts[p] for p in own] for own in (contender.members, contender.growth))
+    unlike = sum(call.unlike for call in calls)
     return Scoring(
-        cases, scores, parts[:count], parts[count:], rows, failures, unlike, illustrate, more
+        cases, supported(scores), members, growth, rows, failures, unlike, illustrate, more
     )
+
+
+def _row(case: Case, call: Call, labels: Sequence[str]) -> dict[str, Any]:
+    winner, shares = call.vote
+    return {
+        "scan": case.name,
+        "group": case.group,
+        "class": case.entry.facts.label,
+        "label": labels[winner],
+        "status": call.status,
+        "agreement": call.agreement,
+        **{f"probability {n}": own for n, own in zip(labels, shares.tolist(), strict=True)},
+    }
 
 
 def _per_patient(

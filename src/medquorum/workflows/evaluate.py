@@ -1,4 +1,4 @@
-"""`evaluate`: score a panel, or masks made elsewhere, on cases that no member has used."""
+"""`evaluate`: score a panel, or answers made elsewhere, on cases that no member has used."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -23,6 +23,7 @@ from medquorum.reports.evaluation import (
     write_report,
 )
 from medquorum.reports.page import check_replaceable
+from medquorum.workflows.class_contenders import ClassTable, ClassVoting
 from medquorum.workflows.class_scoring import score_classes
 from medquorum.workflows.contenders import MaskFolder, Voting
 from medquorum.workflows.outline_scoring import score_outlines
@@ -46,9 +47,7 @@ def evaluate(
 ) -> Evaluation:
     """Score on each scan's own grid. With `output`, write the report there too."""
     if (models is None) == (predictions is None):
-        raise MedquorumError(
-            "Give either a model with -m, or a folder of masks with --predictions."
-        )
+        raise MedquorumError("Give either a model with -m, or masks or classes with --predictions.")
     folder = Path(output) if output else None
     if folder:
         check_replaceable(*(folder / name for name in REPORT))
@@ -59,14 +58,17 @@ def evaluate(
     lineage = {model for member in voters for model in member.lineage}
     if panel:
         choices = choices.for_model(panel.task, panel.labels, panel.sequences or ())
-    elif choices.task == "classify":
-        raise MedquorumError("--predictions takes masks, not classes. Give a model with -m.")
-    else:
-        choices = replace(choices, task="segment")
+    elif Path(predictions or "").is_file():
+        choices = replace(choices, task="classify")
     reuse_freed_memory()
 
     skip = Path(predictions) if predictions else None
     dataset = open_dataset(Path(data), where, choices, progress, skip)
+    if skip and not dataset.task and skip.resolve().is_relative_to(dataset.root.resolve()):
+        raise MedquorumError(
+            f"{data} holds no reference outside {skip}. Give --predictions the answers to be "
+            "scored, and not the reference."
+        )
     problems = [each for each in examine(dataset, split or AUTOMATIC) if each.kind not in _HARMLESS]
     stop_on_worst(dataset, problems)
     if panel:
@@ -82,9 +84,10 @@ def evaluate(
             f"No case in {data} is held out: the members used all {counted(len(asked), 'case')} "
             "asked for, or copies of them. Evaluate on other cases."
         )
-    if panel and panel.task == "classify":
-        about = dataset.positive(positive or panel.positive)
-        scoring = score_classes(dataset, cases, panel, about, progress)
+    if dataset.classes:
+        about = dataset.positive(positive or (panel.positive if panel else None))
+        caller = ClassVoting(panel) if panel else ClassTable(Path(skip or ""), dataset)
+        scoring = score_classes(dataset, cases, caller, about, progress)
     else:
         drawn = dataset.outlined_labels()
         contender = Voting(panel) if panel else MaskFolder(Path(skip or ""), cases, drawn)

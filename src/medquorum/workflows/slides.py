@@ -48,7 +48,8 @@ def classify_slide(
 
         def classified(place: Array) -> Verdict:
             tile = Scan.from_array(slide.tile(int(place[0]), int(place[1]), size), source=path)
-            return panel.classify(tile, force=True)
+            # A slide has so many tiles that their mirror images would add only time.
+            return panel.classify(tile, force=True, one_view=True)
 
         by_member = np.empty((len(places), len(panel.members), len(panel.labels)))
         unlike = []

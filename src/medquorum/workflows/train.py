@@ -32,6 +32,7 @@ from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
 from medquorum.training.hardware import choose_hardware
 from medquorum.training.job import GRAPH, Job, Parent
 from medquorum.training.methods import find_method, task_of
+from medquorum.workflows.class_contenders import ClassVoting
 from medquorum.workflows.class_scoring import score_classes
 from medquorum.workflows.contenders import Voting
 from medquorum.workflows.outline_scoring import score_outlines
@@ -248,7 +249,7 @@ def _held_out(
     panel = Panel([Model(archive.Archive("", "", _parts(card, graph)), Path("new"), threads=1)])
     if dataset.classes:
         about = card.labels.index(card.positive) if card.positive else None
-        scoring = score_classes(dataset, cases, panel, about, progress)
+        scoring = score_classes(dataset, cases, ClassVoting(panel), about, progress)
     else:
         scoring = score_outlines(dataset, cases, Voting(panel), progress)
     if scoring.failures:

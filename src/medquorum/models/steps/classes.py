@@ -33,16 +33,20 @@ class Classify(Part):
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
         picture, classes = opinion.prepared, len(self.priors)
-        outputs = graphs[self.graph](np.stack([picture, picture[..., ::-1]]))
+        views = [picture] if opinion.one_view else [picture, picture[..., ::-1]]
+        outputs = graphs[self.graph](np.stack(views))
         scores, evidence = outputs["scores"], outputs["evidence"]
-        fits = scores.shape == evidence.shape[:2] == (2, classes) and len(self.cutoffs) == classes
+        fits = (
+            scores.shape == evidence.shape[:2] == (len(views), classes)
+            and len(self.cutoffs) == classes
+        )
         if not fits or evidence.ndim != 4 or not evidence.size:
             raise MedquorumError("its output does not fit its classes")
         if not np.isfinite(scores).all() or not np.isfinite(evidence).all():
             raise MedquorumError("the network's output is not a number")
         opinion.probabilities = self.probabilities(scores.mean(axis=0))
         opinion.cutoffs = np.array(self.cutoffs)
-        both = (evidence[0] + evidence[1, ..., ::-1]) / 2
+        both = np.mean([evidence[0], *evidence[1:, ..., ::-1]], axis=0)
         opinion.outline = opinion.votes = softmax(both * self.sharpness, 0).astype(np.float32)
         if "features" in outputs:
             opinion.features = outputs["features"].mean(axis=0).ravel()

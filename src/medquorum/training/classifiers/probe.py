@@ -89,8 +89,10 @@ class Probe:
         with tuned(job.hardware, job.seed):
             prepare = prepare_for(cases, self.size, usual=224, least=_LEAST, step=_PATCH)
             body = ENCODER.fitting(job.encoder, lambda: Statistics(weights, prepare.size))
+            wanted = prepare.size
             prepare, views = self._affordable(job, cases, prepare, body)
-            body = Statistics(weights, prepare.size).to(job.hardware.device).eval()
+            body = body if prepare.size == wanted else Statistics(weights, prepare.size)
+            body.to(job.hardware.device).eval()
             key = f"statistics {digest}"
             features = np.mean(
                 [
