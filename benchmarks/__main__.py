@@ -5,7 +5,19 @@ import json
 import os
 from pathlib import Path
 
-from benchmarks import accuracy, classes, copies, peer, reading, robustness, slide, speed
+from benchmarks import (
+    accuracy,
+    classes,
+    copies,
+    lung_paper,
+    lung_speed,
+    lungs,
+    peer,
+    reading,
+    robustness,
+    slide,
+    speed,
+)
 from benchmarks.study import RUNS, Study
 
 PARTS = {
@@ -24,6 +36,10 @@ PARTS = {
     "breakhis": classes.breakhis,
     "slide": slide.whole_slide,
     "histology-paper": classes.paper,
+    "lungs": lungs.left_out,
+    "lung-starter": lungs.starter,
+    "lung-speed": lung_speed.lung_speed,
+    "lung-paper": lung_paper.lung_paper,
 }
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -63,6 +63,12 @@ def chests(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def threshold_model(shared_home, chests, tmp_path_factory):
+    output = tmp_path_factory.mktemp("threshold") / "threshold.mqm"
+    return medquorum.train(chests, output, recipe="threshold")
+
+
+@pytest.fixture(scope="session")
 def lung_model(shared_home, chests, tmp_path_factory):
     output = tmp_path_factory.mktemp("lungs") / "lungs.mqm"
-    return medquorum.train(chests, output, steps=120, label_map="1=right,2=left")
+    return medquorum.train(chests, output, recipe="quick", steps=120, label_map="1=right,2=left")

@@ -53,14 +53,14 @@ def test_litter_and_link_loops_do_no_harm_and_bad_files_fail_alone(tmp_path):
     )
 
 
-def test_a_series_with_a_cut_slice_is_never_reported_as_whole(lung_model, tmp_path):
+def test_a_series_with_a_cut_slice_is_never_reported_as_whole(threshold_model, tmp_path):
     images = slices(VOXELS)
     series(tmp_path / "ct", images)
     for index, keep in ((6, -100), (0, -100), (13, 0)):
         file = tmp_path / "ct" / f"IM{images[index].InstanceNumber}"
         whole = file.read_bytes()
         file.write_bytes(whole[:keep])
-        rows = medquorum.predict(tmp_path / "ct", lung_model, tmp_path / f"out{index}").rows
+        rows = medquorum.predict(tmp_path / "ct", threshold_model, tmp_path / f"out{index}").rows
         assert sorted(row["status"] for row in rows) == ["failed", "review"]
         file.write_bytes(whole)
 

@@ -92,7 +92,7 @@ def test_two_echoes_in_one_series_are_two_scans(tmp_path):
     assert np.array_equal(medquorum.read(f"{tmp_path}#series2-2").pixels[..., 0], VOXELS // 2)
 
 
-def test_a_mixed_folder_gives_each_series_and_says_what_it_skipped(lung_model, tmp_path):
+def test_a_mixed_folder_gives_each_series_and_says_what_it_skipped(threshold_model, tmp_path):
     folder = series(tmp_path / "export", slices(VOXELS))
     series(folder, slices(VOXELS[::2], AFFINE @ np.diag([1, 1, 2, 1]), SeriesNumber=3), "B")
     series(folder, slices(VOXELS[:1], ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"]), "scout")
@@ -101,7 +101,7 @@ def test_a_mixed_folder_gives_each_series_and_says_what_it_skipped(lung_model, t
     saved(folder / "plan.dcm", instance(Modality="RTPLAN", SOPClassUID=uid.RTPlanStorage))
     (folder / "VERSION").write_text("viewer 1.0")
 
-    done = medquorum.predict(folder, lung_model, tmp_path / "out")
+    done = medquorum.predict(folder, threshold_model, tmp_path / "out")
     assert sorted(row["mask"] for row in done.rows) == [
         "export_series2.mask.nii.gz",
         "export_series3.mask.nii.gz",

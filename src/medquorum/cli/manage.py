@@ -7,17 +7,20 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import medquorum
+from medquorum import starters
 from medquorum.cli.options import LabelMap
 from medquorum.cli.output import note, show, table
 
 Folder = Annotated[Path, Argument(help="The panel folder.")]
 
 
-def model_show(model: Annotated[Path, Argument(help="A model file, or a panel.")]) -> None:
+def model_show(
+    model: Annotated[Path, Argument(help="A model file, a starter or a panel.")],
+) -> None:
     """Print a model's card and signer, without running it."""
     from medquorum.cli.summaries import model_lines
 
-    if model.is_dir():
+    if starters.located(model).is_dir():
         panel_list(model)
     info = medquorum.describe(model)
     show(info, model_lines(info))

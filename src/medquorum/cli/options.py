@@ -11,7 +11,7 @@ _ABOUT = "Reading the scans"
 
 Data = Annotated[Path, Argument(help="A folder or zip of scans and masks.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
-MODEL = Option("--model", "-m", help="A model file or panel folder. Repeats.")
+MODEL = Option("--model", "-m", help="A model file, a panel folder or lung-ct. Repeats.")
 Fusion = Annotated[str | None, Option(metavar="NAME", help="quorum (default), majority or mean.")]
 Encoder = Annotated[
     Path | None, Option(metavar="FILE", help="The pretrained encoder, where there is no network.")

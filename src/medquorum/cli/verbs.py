@@ -51,12 +51,14 @@ def train(
         str | None,
         Option(
             metavar="NAME",
-            help="quick (default), unet, search, mvit-bilstm, vgg16, resnet50, cnn or lstm.",
+            help="To outline: quick, unet. For lungs: lungs, maskrcnn-parzen, threshold. "
+            "To classify: quick, search, mvit-bilstm, vgg16, resnet50, cnn, lstm. "
+            "Default: lungs for lungs in CT, and else quick.",
         ),
     ] = None,
     start_from: Annotated[Path | None, Option("--from", help="A model to continue from.")] = None,
     minutes: Annotated[
-        float | None, Option(help="Time for the whole command (5 for quick).")
+        float | None, Option(help="Time for the whole command (5 by default).")
     ] = None,
     steps: Annotated[int | None, Option(help="Run this many steps, repeatably.")] = None,
     epochs: Annotated[int | None, Option(help="Run this many epochs, repeatably.")] = None,
@@ -113,6 +115,10 @@ def predict(
     model: Annotated[list[Path], options.MODEL],
     output: options.Output,
     fusion: options.Fusion = None,
+    formats: Annotated[
+        list[str] | None,
+        Option("--format", metavar="NAME", help="Also write a mesh or a cutout. Repeats."),
+    ] = None,
     pixel_size: Annotated[float | None, Option(metavar="MM", help="To measure in mm.")] = None,
     force: Annotated[
         bool, Option("--force", help="Also take pictures unlike the training images.")
@@ -131,6 +137,7 @@ def predict(
             model,
             output,
             fusion=fusion,
+            formats=formats or (),
             pixel_size=pixel_size,
             crop=crop,
             modality=modality,

@@ -17,10 +17,14 @@ _SPECIAL = {
     **dict.fromkeys(["", "ignore", "background", "none", "0"], DROPPED),
     **dict.fromkeys(["unlabelled", "unlabeled"], LEFT_OUT),
 }
+_LUNGS = {"rightlung": "r|rt|right", "leftlung": "l|lt|left"}
 
 
 def label_key(name: str) -> str:
-    """Lung_L, lung l and LUNG-L are one name, but -1 and 1 are two."""
+    """Lung_L, LUNG-L and left lung are one name, but -1 and 1 are two."""
+    for key, side in _LUNGS.items():
+        if re.fullmatch(f"lung({side})|({side})lung", plain(name)):
+            return key
     if re.fullmatch(r"-?\d+(\.\d+)?", name.strip()):
         return without_padding(name.strip())
     return plain(name) + "+" * name.count("+")

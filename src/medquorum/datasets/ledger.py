@@ -3,9 +3,10 @@
 import hashlib
 import os
 import sqlite3
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 
+from medquorum import starters
 from medquorum.base.files import database
 from medquorum.base.home import home
 from medquorum.datasets.dataset import Case
@@ -35,7 +36,8 @@ def unrecorded(models: Iterable[str]) -> set[str]:
     """The models of which this computer does not know what they used."""
     with ledger() as book:
         query = "SELECT 1 FROM used WHERE model = ?"
-        return {model for model in models if not book.execute(query, [model]).fetchone()}
+        others = set(models) - starters.pinned().keys()
+        return {model for model in others if not book.execute(query, [model]).fetchone()}
 
 
 def namesakes(models: Iterable[str], cases: Sequence[Case]) -> int:
@@ -51,14 +53,15 @@ def _bare_id(case: Case) -> list[str]:
     return [hashlib.sha256(os.fsencode(patient)).hexdigest()[:32]] if patient else []
 
 
-def groups_used(models: Iterable[str], cases: Sequence[Case]) -> set[int]:
+def groups_used(models: Collection[str], cases: Sequence[Case]) -> set[int]:
     """The groups from which any of the models used a patient, a picture or a copy of one."""
     query = "SELECT key, print FROM used LEFT JOIN prints USING (key) WHERE model = ?"
     with ledger() as book:
         used: Mapping[str, bytes | None] = {
             key: blob for model in models for key, blob in book.execute(query, [model])
         }
-    groups = {case.group for case in cases if any(key in used for key in case.keys)}
+    shipped = {key for model in models for key in starters.pinned().get(model, [])}
+    groups = {case.group for case in cases if any(k in used or k in shipped for k in case.keys)}
 
     # Copies within the folder share a group already; those of pictures elsewhere do not.
     here = {case.survey.digest for case in cases}

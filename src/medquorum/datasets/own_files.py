@@ -5,9 +5,10 @@ from pathlib import Path
 
 JOURNAL = ".medquorum.sqlite"
 VIEWS = (".overlay.png", ".agreement.png")
-GEOJSON = ".geojson"
+GEOJSON, MESH = ".geojson", ".mesh.ply"
+CUTOUTS = (".cutout.png", ".cutout.nii.gz")
 MASK, VOLUME_MASK = ".mask.png", ".mask.nii.gz"
-REPORT = ("report.html", "report.json", "report.csv", "report-cases.csv")
+REPORT = ("report.html", "report.json", "report.csv", "report-cases.csv", "report-slices.csv")
 COMPARISON = ("comparison.html", "comparison.json", "comparison.csv")
 
 
@@ -26,6 +27,6 @@ def without_own(files: Sequence[Path]) -> list[Path]:
             return file.with_name(REPORT[1]) in present
         if name in COMPARISON[1:]:
             return file.with_name(COMPARISON[0]) in present
-        return name.endswith(VIEWS)
+        return name.endswith((*VIEWS, *CUTOUTS))
 
     return [file for file in files if not is_own(file)]

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 import cv2
 import numpy as np
 
-from medquorum.scans.grid import Array
+from medquorum.scans.grid import Array, Grid
+from medquorum.scans.resizing import bounds
 from medquorum.scans.scan import Mask
 
 MEASUREMENTS = ("lesions", "area_px", "diameter_px", "area_mm2", "diameter_mm", "volume_ml")
@@ -31,29 +32,24 @@ def measure(mask: Mask) -> dict[str, float | None]:
 
 
 def _measure_volume(mask: Mask) -> dict[str, float | None]:
-    placement, spacing = mask.grid.placement, mask.grid.upright_sizes()[1]
+    spacing = mask.grid.upright_sizes()[1]
     count, diameter = 0, 0.0
     for region in _regions(mask.grid.upright.apply(mask.labels[bounds(mask.labels)])):
         count += _numbered(region)[0]
         outlines = (outline for plane in region for outline in _outlines(plane))
         diameter = max(diameter, _longest(outlines, spacing[1:]))
-    voxels = np.array([np.count_nonzero(plane) for plane in mask.labels], float)
-    if placement and placement.depths is not None:
-        voxels *= np.gradient(placement.depths)
-    # The determinant allows for a tilted gantry.
-    size = abs(np.linalg.det(placement.affine)) if placement else np.prod(spacing)
-    volume = round(float(voxels.sum() * size / 1000), 3)
+    volume = round(millilitres(np.array([*map(np.count_nonzero, mask.labels)]), mask.grid), 3)
     return {"lesions": count, "diameter_mm": round(diameter, 2), "volume_ml": volume}
 
 
-def bounds(labels: Array) -> tuple[slice, ...]:
-    """The smallest box around all that is not 0."""
-    box: list[slice] = []
-    for axis in range(labels.ndim):
-        others = tuple(n for n in range(labels.ndim) if n != axis)
-        filled = np.flatnonzero(labels[tuple(box)].max(axis=others))
-        box.append(slice(filled[0], filled[-1] + 1) if len(filled) else slice(0, 1))
-    return tuple(box)
+def millilitres(areas: Array, grid: Grid) -> float:
+    """From the voxels in each slice as stored."""
+    placement = grid.placement
+    if placement and placement.depths is not None:
+        areas = areas * np.gradient(placement.depths)
+    # The determinant allows for a tilted gantry.
+    size = abs(np.linalg.det(placement.affine)) if placement else np.prod(grid.upright_sizes()[1])
+    return float(areas.sum() * size / 1000)
 
 
 def _regions(labels: Array) -> Iterator[Array]:

@@ -10,7 +10,7 @@ from medquorum.metrics.lesions import untouched
 from medquorum.metrics.overlap import overlap_scores
 from medquorum.metrics.statistics import RATES, Estimate, mean_of, rate_of
 from medquorum.metrics.surface import surface_scores
-from medquorum.scans.grid import Array
+from medquorum.scans.grid import Array, Grid
 from medquorum.scans.scan import UNLABELLED, Mask
 
 FALSE_ALARM_SHARE = 0.001
@@ -53,6 +53,18 @@ def score_case(truth: Mask, predicted: Mask, labels: Sequence[str], in_mm: bool)
         score.values |= {f"dice {name}": each["dice"] for name, each in by_label.items()}
     score.values["dismissed"] = float(not answer.any())
     return score
+
+
+def score_slices(truth: Mask, predicted: Mask, labels: Sequence[str]) -> dict[int, CaseScore]:
+    """Each axial slice that someone drew on or passed as empty, by its place from the feet up."""
+    shape, spacing = truth.grid.upright_sizes()
+    grid = Grid(tuple(shape[1:]), tuple(spacing[1:]))
+    pairs = zip(*(truth.grid.upright.apply(m.labels) for m in (truth, predicted)), strict=True)
+    return {
+        index: score_case(Mask(true, grid), Mask(found, grid), labels, in_mm=True)
+        for index, (true, found) in enumerate(pairs, 1)
+        if true.min() != UNLABELLED
+    }
 
 
 def _drawn(region: Array, known: Array | None) -> Array:

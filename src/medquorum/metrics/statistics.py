@@ -6,6 +6,8 @@ from typing import TypedDict
 import numpy as np
 
 RATES = ("dismissed", "false_alarms", "lesions_missed")
+# Of surface Dice.
+TOLERANCE_MM = 2
 
 _RESAMPLES = 2000
 _Z = 1.959964

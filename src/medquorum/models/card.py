@@ -6,7 +6,7 @@ from pydantic import Field, StringConstraints
 
 from medquorum.models.looks import Looks
 from medquorum.models.part import Part
-from medquorum.models.steps import Slices, Step
+from medquorum.models.steps import Lungs, Slices, Step
 from medquorum.scans.drawings.drawing import MAX_LABELS
 
 # A stranger's text reaches terminals, so it holds no control characters but line breaks and tabs.
@@ -101,6 +101,10 @@ class Card(Part):
     def slices(self) -> Slices | None:
         """How volumes are cut, if the model is for volumes."""
         return next((step for step in self.steps if isinstance(step, Slices)), None)
+
+    @property
+    def of_lungs(self) -> bool:
+        return any(isinstance(step, Lungs) for step in self.steps)
 
 
 def printable(text: str) -> str:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pydantic import ValidationError
 
+from medquorum import starters
 from medquorum.base.errors import MedquorumError, RefusedModelError
 from medquorum.base.files import PathLike
 from medquorum.models import archive, keys
@@ -49,8 +50,8 @@ class Model:
 
     def opinion(self, scan: Scan, *, one_view: bool = False) -> Opinion:
         check_suits(self.card, scan, self.name)
-        opinion = Opinion(scan, one_view)
         labels = len(self.card.labels)
+        opinion = Opinion(scan, labels, one_view)
         try:
             for step in self.card.steps:
                 step.apply(opinion, self._graphs)
@@ -77,15 +78,17 @@ def read_card(contents: Archive, path: Path) -> Card:
 
 def describe(model: PathLike) -> ModelInfo:
     """Read a card without running anything, whoever signed it."""
-    path = Path(model)
+    path = starters.located(model)
     contents = archive.unpack(archive.read_file(path), path)
-    name = keys.trusted().get(contents.signer)
+    name = "a starter" if contents.id in starters.pinned() else keys.trusted().get(contents.signer)
     return ModelInfo(path, contents.id, contents.signer, name, read_card(contents, path))
 
 
 def admit(data: bytes, path: Path) -> Archive:
     """The contents of a model file, once it has passed every check."""
     contents = archive.unpack(data, path)
+    if contents.id in starters.pinned():
+        return contents
     if contents.signer not in keys.trusted():
         raise RefusedModelError(
             f"Refused {path}: its signer is unknown. If its maker confirms this key, run: "

@@ -1,11 +1,15 @@
 """Whether a model is for a scan at all. A wrong one would still get a plausible mask."""
 
+import numpy as np
+
 from medquorum.base.errors import MedquorumError
 from medquorum.base.text import counted, listed
 from medquorum.datasets.sheets import plain
 from medquorum.models.card import Card
 from medquorum.scans.intensities import HOUNSFIELD, modality_code
 from medquorum.scans.scan import Scan
+
+_LEAST_WIDTH_MM = 40
 
 
 def check_suits(card: Card, scan: Scan, model: str) -> None:
@@ -33,6 +37,8 @@ def _mismatch(card: Card, scan: Scan) -> tuple[str, str] | None:
         )
     if scan.units and not card.units and modality != scan.modality:
         return f"CT in {scan.units}", "other volumes. Use a model for CT"
+    if card.of_lungs and min(np.multiply(*scan.grid.upright_sizes())[1:]) < _LEAST_WIDTH_MM:
+        return "a scout view or a thin upright slab", "cross-sections. Give the axial series"
     own, count = scan.sequences, scan.pixels.shape[3]
     named = own and card.sequences and not any(map(str.isdigit, (*own, *card.sequences)))
     if count != slices.sequences or (named and [*map(plain, own)] != [*map(plain, card.sequences)]):

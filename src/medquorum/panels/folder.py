@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+from medquorum import starters
 from medquorum.base.errors import MedquorumError, Problem, RefusedModelError
 from medquorum.base.files import PathLike, as_paths, natural_order, unused, write_bytes
 from medquorum.base.text import listed
@@ -17,7 +18,7 @@ _REMOVED = "removed"
 def member_files(models: PathLike | Iterable[PathLike]) -> list[Path]:
     """The model files that a mix of files and panel folders stands for."""
     files = []
-    for path in as_paths(models):
+    for path in map(starters.located, as_paths(models)):
         found = _files_in(path) if path.is_dir() else [path]
         if not found:
             raise MedquorumError(f"{path} holds no .mqm file. Add one with: medquorum panel add")

@@ -1,7 +1,6 @@
 """Ways to turn the members' opinions into one mask, on the scan's own grid."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -89,16 +88,19 @@ def find_fusion(name: str) -> Fusion:
 
 def fused(fusion: Fusion, opinions: Sequence[Opinion]) -> Array:
     """The labels on the scan's grid. A volume goes slice by slice, to keep memory small."""
-    grid = opinions[0].scan.grid
-    if len(grid.shape) == 2:
-        return fusion(opinions, grid.shape)
+    scan = opinions[0].scan
+    grid, values = scan.grid, scan.pixels[..., 0]
+    if not scan.is_volume:
+        return fusion([o.with_plane(o.outline, values) for o in opinions], grid.shape)
     labels = np.zeros(grid.shape, np.uint8)
-    upright = grid.upright.apply(labels)
+    upright, values = grid.upright.apply(labels), grid.upright.apply(values)
 
     def fuse(index: int) -> None:
         planes = [slice_of(o.outline.swapaxes(0, 1), index, len(upright)) for o in opinions]
         if any(plane.max() > 0.5 for plane in planes):
-            sliced = [replace(o, outline=plane) for o, plane in zip(opinions, planes, strict=True)]
+            sliced = [
+                o.with_plane(own, values[index]) for o, own in zip(opinions, planes, strict=True)
+            ]
             upright[index] = fusion(sliced, upright.shape[1:])
 
     list(in_parallel(fuse, range(len(upright))))

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +13,7 @@ from medquorum.base.files import PathLike
 from medquorum.base.machine import cores, in_parallel
 from medquorum.datasets.label_map import GivenMap, LabelMap, label_key
 from medquorum.metrics.lesions import measure
+from medquorum.metrics.lungs import edges_cutting, measure_lungs
 from medquorum.models.looks import unlike
 from medquorum.models.model import Model, load_model
 from medquorum.models.opinion import Opinion
@@ -23,6 +24,8 @@ from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence
 from medquorum.panels.verdict import Verdict
 from medquorum.scans.finding import read
 from medquorum.scans.grid import Array
+from medquorum.scans.intensities import AIR, HOUNSFIELD
+from medquorum.scans.mesh import Mesh, mesh_of
 from medquorum.scans.overlay import outlined
 from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.views import View
@@ -40,6 +43,7 @@ class Result:
     labels: Sequence[str]
     probability: float
     opinions: Sequence[Opinion]
+    of_lungs: bool = False
     unlike: str | None = None
 
     @cached_property
@@ -54,7 +58,7 @@ class Result:
         # Under another fusion, an outline can be drawn against the members that know normal scans.
         return agreement.on_outlines(self._shares[found]) if self.probability >= 0.5 else 0.0
 
-    @property
+    @cached_property
     def doubts(self) -> list[str]:
         """Why someone should look at this result."""
         found = [f"It is unlike the training images: {self.unlike}."] if self.unlike else []
@@ -64,15 +68,41 @@ class Result:
                 if self.labels_found()
                 else "Nothing was outlined, but there may be a lesion."
             )
+        if self.of_lungs and self.labels_found():
+            if edges := edges_cutting(self.scan, self.mask):
+                found.append(
+                    f"The lungs are cut off at the {' and '.join(edges)} of the scan, so the "
+                    "volumes are not the patient's."
+                )
+            found += [f"No {name} was found." for name in self.labels if name not in self._found]
         return [*found, *self.scan.doubts]
+
+    @property
+    def message(self) -> str:
+        empty = ["No lung was found."] if self.of_lungs and not self._found else []
+        return " ".join([*empty, *self.doubts])
 
     @property
     def status(self) -> str:
         return "review" if self.doubts else "ok"
 
     @cached_property
-    def measurements(self) -> dict[str, float | None]:
+    def measurements(self) -> Mapping[str, float | str | None]:
+        if self.of_lungs:
+            return measure_lungs(self.scan, self.mask, self.labels)
         return measure(self.mask)
+
+    def mesh(self) -> Mesh:
+        """A volume's labels as closed surfaces."""
+        if not self.scan.is_volume:
+            raise MedquorumError("Only a volume has a surface. Use the mask or the overlay.")
+        return mesh_of(self.mask)
+
+    def cutout(self) -> Array:
+        """The scan's pixels within the outline, and air or black elsewhere."""
+        pixels = self.scan.pixels
+        outside = AIR if self.scan.units == HOUNSFIELD and pixels.dtype.kind != "u" else 0
+        return np.where(self.mask.labels[..., None], pixels, pixels.dtype.type(outside))
 
     def labels_found(self) -> list[str]:
         return list(self._found)
@@ -115,6 +145,7 @@ class Panel:
         self._alignment = align(self.members, self.label_map)
         self.labels = self._alignment.labels
         self.task, self.fusion = self.members[0].card.task, fusion
+        self.of_lungs = any(member.card.of_lungs for member in self.members)
         self._fuse = find_fusion(fusion)
 
     @cached_property
@@ -147,6 +178,17 @@ class Panel:
                 "Train them with the same --positive."
             )
         return named[0] if named else None
+
+    def as_one_label(self, name: str) -> "Panel":
+        """With all of its labels merged."""
+        kept = (
+            (member.name, member.card.labels[number])
+            for member, groups in zip(self.members, self._alignment.groups, strict=True)
+            for group in groups
+            for number in group
+        )
+        merged = {f"{member}:{label}": name for member, label in kept}
+        return Panel(self.members, self.fusion, LabelMap({**self.label_map.renames, **merged}))
 
     def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result | Verdict:
         """Outline or classify a scan, a grey or RGB array, or a file.
@@ -191,7 +233,7 @@ class Panel:
         there = presence(opinions)
         if there is None:
             there = np.mean([[label.max() for label in o.outline] for o in opinions], axis=0)
-        return Result(scan, mask, self.labels, float(there.max()), opinions)
+        return Result(scan, mask, self.labels, float(there.max()), opinions, self.of_lungs)
 
 
 Models = Panel | PathLike | Iterable[PathLike]

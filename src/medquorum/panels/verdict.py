@@ -90,6 +90,10 @@ class Verdict:
         return [*found, *self.scan.doubts]
 
     @property
+    def message(self) -> str:
+        return " ".join(self.doubts)
+
+    @property
     def status(self) -> str:
         return "review" if self.doubts else "ok"
 

@@ -13,6 +13,8 @@ from medquorum.metrics.statistics import Estimate
 from medquorum.models.model import Model
 from medquorum.reports import wording
 from medquorum.reports.page import thumbnail, write_page
+from medquorum.reports.surfaces import pictured
+from medquorum.scans.mesh import mesh_of
 from medquorum.scans.overlay import COLOURS, TRUTH_COLOUR
 from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.views import View
@@ -52,6 +54,7 @@ class Evaluation:
     task: str
     distance_unit: str | None = None
     positive: str | None = None
+    per_slice: Scores | None = None
     per_patient: Scores | None = None
     colour_baseline: Scores | None = None
     confusion: list[list[int]] | None = None
@@ -89,7 +92,11 @@ class Evaluation:
         """The answer that was scored, each member if there are several, and the comparisons."""
         found = [(member.name, member.scores) for member in self.members]
         found = [("Panel", self.scores), *found] if len(found) > 1 else found
-        others = {"Per patient": self.per_patient, "Colour only": self.colour_baseline}
+        others = {
+            "Per slice": self.per_slice,
+            "Per patient": self.per_patient,
+            "Colour only": self.colour_baseline,
+        }
         return (found or [("Predictions", self.scores)]) + [(n, s) for n, s in others.items() if s]
 
 
@@ -100,6 +107,7 @@ class Example:
     row: Mapping[str, Any]
     pictures: list[str]
     wide: bool
+    surface: str | None = None
 
     @classmethod
     def of(cls, row: Mapping[str, Any], scan: Scan, truth: Mask, answers: list[Mask]) -> "Example":
@@ -109,7 +117,9 @@ class Example:
             thumbnail(view.picture, [reference, (view.cut(answer.labels), COLOURS[0])], 360)
             for answer in answers[:12]
         ]
-        return cls(row, pictures, scan.is_volume)
+        solid = scan.is_volume and min(scan.grid.shape) > 1 and answers[0].labels.any()
+        surface = thumbnail(pictured(mesh_of(answers[0])), [], 360) if solid else None
+        return cls(row, pictures, scan.is_volume, surface)
 
 
 @dataclass(frozen=True)
@@ -125,8 +135,9 @@ def write_report(
     evaluation: Evaluation,
     shown: Illustrations,
     models: Sequence[Model],
+    slice_rows: Sequence[Mapping[str, Any]],
 ) -> None:
-    page, document, summary, cases = (folder / name for name in REPORT)
+    page, document, summary, cases, slices = (folder / name for name in REPORT)
     _write_page(page, evaluation, shown, models)
     write_json(document, asdict(evaluation))
     estimates = (
@@ -135,7 +146,11 @@ def write_report(
         for metric in wording.in_order(scores)
     )
     write_csv(summary, ["model", "metric", "mean", "low", "high", "n"], estimates)
-    write_csv(cases, list({key: None for row in evaluation.rows for key in row}), evaluation.rows)
+    for table, rows in ((cases, evaluation.rows), (slices, slice_rows)):
+        if rows:
+            write_csv(table, list({key: None for row in rows for key in row}), rows)
+        else:
+            table.unlink(missing_ok=True)
 
 
 def _write_page(

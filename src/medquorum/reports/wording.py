@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from medquorum.base.errors import Problem
-from medquorum.metrics.statistics import RATES
+from medquorum.metrics.statistics import RATES, TOLERANCE_MM
 
 SPLIT_BY_PICTURE = (
     "Split by picture: one patient's pictures may be on both sides. To prevent that, add a table "
@@ -33,6 +33,7 @@ _TITLES = {
     "mcc": "MCC",
     "hausdorff": "Hausdorff ({unit})",
     "hd95": "HD95 ({unit})",
+    "surface_dice": f"Surface Dice ({TOLERANCE_MM} mm)",
     "lesions_missed": "Lesions missed",
     "dismissed": "Lesion cases called normal",
     "false_alarms": "False alarms",

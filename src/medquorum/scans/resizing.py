@@ -1,4 +1,4 @@
-"""Pictures and volumes at another size, over the same extent."""
+"""Pictures and volumes at another size, or cut down to what they hold."""
 
 import cv2
 import numpy as np
@@ -47,3 +47,13 @@ def shrunk(plane: Array, long_side: int) -> Array:
     if scale >= 1:
         return plane
     return resized(plane, tuple(max(1, round(side * scale)) for side in plane.shape[:2]))
+
+
+def bounds(labels: Array) -> tuple[slice, ...]:
+    """The smallest box around all that is not 0."""
+    box: list[slice] = []
+    for axis in range(labels.ndim):
+        others = tuple(n for n in range(labels.ndim) if n != axis)
+        filled = np.flatnonzero(labels[tuple(box)].max(axis=others))
+        box.append(slice(filled[0], filled[-1] + 1) if len(filled) else slice(0, 1))
+    return tuple(box)

@@ -1,7 +1,7 @@
 """Pixels and labels that travel with their geometry."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import cv2
@@ -14,6 +14,15 @@ Region = tuple[slice, slice]
 
 # In a reference mask: nobody looked here, so it is neither a label nor background.
 UNLABELLED = 255
+
+
+@dataclass(frozen=True, slots=True)
+class Acquisition:
+    """What a CT's densities depend on, as far as its files say."""
+
+    kernel: str = ""
+    thickness: float | None = None
+    contrast: str = ""
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +41,7 @@ class Scan:
     sequences: tuple[str, ...] = ()
     region: Region | None = None
     doubts: tuple[str, ...] = ()
+    acquisition: Acquisition = field(default_factory=Acquisition)
 
     @classmethod
     def from_array(

@@ -34,6 +34,8 @@ class _Published(nn.Module):
         outputs = self.network(pictures)
         if "scores" in outputs:
             return tuple(outputs[name] for name in _CLASSIFIED)
+        if "probabilities" in outputs:
+            return (outputs["probabilities"],)
         return (
             outputs["outline"].sigmoid(),
             *([outputs["presence"]] if "presence" in outputs else []),
@@ -45,7 +47,7 @@ def as_input(pictures: Sequence[Array], prepare: Prepare) -> Array:
     return prepare.normalised(np.array(pictures)).transpose(0, 3, 1, 2).copy()
 
 
-def export(network: nn.Module, pictures: Array) -> bytes:
+def export(network: nn.Module, pictures: Array, *, any_size: bool = False) -> bytes:
     """The graph, once it has given torch's answers on these prepared pictures."""
     published = _Published(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]
     batch = torch.from_numpy(pictures)
@@ -56,7 +58,9 @@ def export(network: nn.Module, pictures: Array) -> bytes:
         results = published(batch)
         names = _CLASSIFIED if len(results) == len(_CLASSIFIED) else ("outline", "presence")
         expected = dict(zip(names, results, strict=False))
-        graph = _compact(_traced(published, batch[:1], list(expected)), published.state_dict())
+        axes = {0: "batch"} | ({2: "rows", 3: "columns"} if any_size else {})
+        traced = _traced(published, batch[:1], list(expected), axes)
+        graph = _compact(traced, published.state_dict())
     actual = Graph(graph, cores())(pictures)
     for name, values in expected.items():
         margin = _TOLERANCE * max(1.0, float(values.abs().mean()))
@@ -78,7 +82,9 @@ def weights_in(graph: bytes) -> dict[str, torch.Tensor]:
     }
 
 
-def _traced(published: nn.Module, example: torch.Tensor, outputs: list[str]) -> onnx.ModelProto:
+def _traced(
+    published: nn.Module, example: torch.Tensor, outputs: list[str], axes: dict[int, str]
+) -> onnx.ModelProto:
     stream = io.BytesIO()
     with warnings.catch_warnings(action="ignore"):
         # Tracing takes a fifth of the time of the default exporter. With nothing folded or
@@ -93,7 +99,7 @@ def _traced(published: nn.Module, example: torch.Tensor, outputs: list[str]) -> 
             keep_initializers_as_inputs=True,
             input_names=["pictures"],
             output_names=outputs,
-            dynamic_axes={name: {0: "batch"} for name in ["pictures", *outputs]},
+            dynamic_axes=dict.fromkeys(["pictures", *outputs], axes),
         )
     return onnx.load_model_from_string(stream.getvalue())
 

@@ -17,6 +17,11 @@ from medquorum.training.hardware import Hardware
 GRAPH = "network.onnx"
 
 
+def setting(default: object) -> Any:
+    """A recipe's field that `--set` may change."""
+    return field(default=default, metadata={"setting": True})
+
+
 @dataclass(frozen=True)
 class Parent:
     """The model that training starts from."""
@@ -55,7 +60,7 @@ class Job:
 class Trained:
     """`finish` is called once the model file is safe. `ranking` holds a search's table."""
 
-    graph: bytes
+    graphs: dict[str, bytes]
     steps: list[Step]
     looks: Looks | None
     run: Run

@@ -100,8 +100,8 @@ class Loop:
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         pictures, targets = as_tensors(samples, self.prepare, self.hardware.device)
         with self.hardware.autocast():
-            outputs = {name: output.float() for name, output in network(pictures).items()}
-        return self.recipe.judged(outputs, targets)
+            outputs = self.recipe.outputs(network, pictures, targets)
+        return self.recipe.judged({name: own.float() for name, own in outputs.items()}, targets)
 
     @torch.no_grad()
     def _curve_point(self, at: Position) -> dict[str, float]:

@@ -1,36 +1,41 @@
-"""From a task, a recipe's name and its settings to the function that trains."""
+"""From a dataset, a recipe's name and its settings to the function that trains."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.text import listed
+from medquorum.datasets.dataset import Dataset
+from medquorum.datasets.lungs import holds_lungs
 from medquorum.training.classifiers import CLASSIFIERS
 from medquorum.training.job import Job, Trained
+from medquorum.training.lungs import LUNG_RECIPES
 from medquorum.training.recipes import RECIPES
 from medquorum.training.trainer import train_outlines
 
-DEFAULT = "quick"
+_OUTLINING = {*RECIPES, *LUNG_RECIPES}
 
 
 def task_of(recipe: str | None) -> str | None:
     """The task that a recipe's name implies, if only one has it."""
-    if recipe in (None, "default", DEFAULT):
+    if recipe in (None, "default", "quick"):
         return None
-    if recipe not in RECIPES and recipe not in CLASSIFIERS:
-        raise MedquorumError(
-            f"There is no recipe {recipe!r}. Choose from: {listed(RECIPES | CLASSIFIERS, 20)}."
-        )
-    return "segment" if recipe in RECIPES else "classify"
+    if recipe not in _OUTLINING and recipe not in CLASSIFIERS:
+        names = listed({**RECIPES, **LUNG_RECIPES, **CLASSIFIERS}, 20)
+        raise MedquorumError(f"There is no recipe {recipe!r}. Choose from: {names}.")
+    return "segment" if recipe in _OUTLINING else "classify"
 
 
-def find_method(
-    task: str, name: str | None, settings: Mapping[str, str]
-) -> Callable[[Job], Trained]:
-    name = name if name and task_of(name) else DEFAULT
+def recipe_for(dataset: Dataset, name: str | None) -> str:
+    if name and name != "default":
+        return name
+    return "lungs" if dataset.labels and holds_lungs(dataset) else "quick"
+
+
+def find_method(task: str, name: str, settings: Mapping[str, str]) -> Callable[[Job], Trained]:
     if task_of(name) not in (None, task):
         raise MedquorumError(f"The recipe {name} is not for the task {task}. Leave out --recipe.")
-    recipe = CLASSIFIERS[name] if task == "classify" else None
+    recipe = CLASSIFIERS[name] if task == "classify" else LUNG_RECIPES.get(name)
     known = {f.name: f.type for f in fields(recipe) if f.metadata.get("setting")} if recipe else {}
     values = {}
     for key, text in settings.items():

@@ -15,7 +15,7 @@ from medquorum.models.steps import Prepare, Step
 from medquorum.training.checkpoint import Checkpoint
 from medquorum.training.export import weights_in
 from medquorum.training.hardware import tuned
-from medquorum.training.job import Job, Trained
+from medquorum.training.job import GRAPH, Job, Trained
 from medquorum.training.loop import Budget, Loop
 from medquorum.training.recipes.recipe import Learning, Traits
 from medquorum.training.samples import Sample, Samples
@@ -96,7 +96,9 @@ class Session:
             curves=[CurvePoint.model_validate(point) for point in at.curves],
         )
         credits = [recipe.encoder.credit] if recipe.encoder else []
-        return Trained(graph, steps, looks, run, credits, at.seconds, self._checkpoint.discard)
+        return Trained(
+            {GRAPH: graph}, steps, looks, run, credits, at.seconds, self._checkpoint.discard
+        )
 
     def _network(self, channels: int, labels: int) -> torch.nn.Module:
         recipe, parent = self._recipe, self._job.parent

@@ -47,7 +47,7 @@ def compare(
     **options: Unpack[Options],
 ) -> Comparison:
     """Train and score each recipe on each fold. The same call resumes a stopped comparison."""
-    from medquorum.training.methods import find_method, task_of
+    from medquorum.training.methods import find_method, recipe_for, task_of
 
     folder, names = Path(output), list(dict.fromkeys(names_in(recipes)))
     check_replaceable(*(folder / name for name in COMPARISON))
@@ -63,7 +63,7 @@ def compare(
         dataset.positive(positive)
     settings = {value: {swept: value} if swept not in ("", _SHARE) else {} for value in values}
     for name, value in product(names, values):
-        find_method(task, name, settings[value])
+        find_method(task, recipe_for(dataset, name), settings[value])
     shared = {"data": Path(data).absolute(), "minutes": minutes, "steps": steps, "epochs": epochs}
     shared |= {"positive": positive, "where": where, "seed": seed, **options, "task": task}  # type: ignore[dict-item]
     contents = [

@@ -6,16 +6,18 @@ from typing import Protocol
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import walk
-from medquorum.datasets.dataset import Case
-from medquorum.datasets.label_map import label_key
+from medquorum.datasets.dataset import Case, Dataset
+from medquorum.datasets.label_map import DROPPED, LabelMap, label_key
 from medquorum.datasets.labels import Labels
 from medquorum.datasets.layouts import Layout, match
-from medquorum.datasets.own_files import JOURNAL, VIEWS
+from medquorum.datasets.lungs import with_sides
+from medquorum.datasets.own_files import CUTOUTS, JOURNAL, VIEWS
 from medquorum.datasets.pairing import named_drawings
 from medquorum.panels.panel import Panel
 from medquorum.scans.drawings.drawing import Drawing, painted
 from medquorum.scans.names import is_picture, is_volume_file
 from medquorum.scans.scan import Mask, Scan
+from medquorum.scans.sides import SIDES
 from medquorum.workflows.journal import open_journal
 
 
@@ -33,6 +35,22 @@ class Answers:
 
 class Contender(Protocol):
     def answers(self, case: Case, scan: Scan) -> Answers: ...
+
+
+def matched(dataset: Dataset, panel: Panel) -> tuple[Dataset, Panel]:
+    """With the same labels. Lungs that were drawn as one are scored as one."""
+    if panel.of_lungs and dataset.labels and len(panel.labels) == 2:
+        if len(dataset.labels.names) == 1:
+            name = dataset.labels.names[0]
+            if label_key(name) in map(label_key, panel.labels):
+                dropped = {
+                    own: DROPPED for own in panel.labels if label_key(own) != label_key(name)
+                }
+                return dataset, Panel(panel.members, panel.fusion, LabelMap(dropped))
+            panel = panel.as_one_label("lungs")
+        elif panel.labels == SIDES:
+            dataset = with_sides(dataset)
+    return dataset.for_labels(panel.labels), panel
 
 
 @dataclass(frozen=True)
@@ -69,7 +87,11 @@ class MaskFolder:
                 rows = (row for row in journal.rows() if row["mask"])
                 self._predicted = {folder / row["mask"]: row.get("labels", []) for row in rows}
         found = (f for f in walk(folder) if is_picture(f) or is_volume_file(f))
-        masks = [f.relative_to(folder).as_posix() for f in found if not f.name.endswith(VIEWS)]
+        masks = [
+            f.relative_to(folder).as_posix()
+            for f in found
+            if not f.name.endswith((*VIEWS, *CUTOUTS))
+        ]
         self._drawings = self._paired({case.name: case.name for case in cases}, masks)
         flat = {PurePosixPath(case.name).name: case.name for case in cases}
         if not self._drawings and len(flat) == len(cases):
@@ -103,6 +125,12 @@ class MaskFolder:
     def _numbers(self, case: Case, file: Path, found: set[str]) -> dict[str, int]:
         """The dataset's label for each value in a mask."""
         labels, predicted = self._labels, self._predicted.get(file, [])
+        if (
+            predicted == SIDES
+            and len(labels.names) == 1
+            and label_key(labels.names[0]) not in map(label_key, SIDES)
+        ):
+            return {"1": 1, "2": 1}
         if len(predicted) > 1:
             places = {label_key(name): n for n, name in enumerate(labels.names, 1)}
             own = [places.get(label_key(name), labels.number_of(name)) for name in predicted]

@@ -25,7 +25,7 @@ from medquorum.reports.evaluation import (
 from medquorum.reports.page import check_replaceable
 from medquorum.workflows.class_contenders import ClassTable, ClassVoting
 from medquorum.workflows.class_scoring import score_classes
-from medquorum.workflows.contenders import MaskFolder, Voting
+from medquorum.workflows.contenders import MaskFolder, Voting, matched
 from medquorum.workflows.outline_scoring import score_outlines
 
 # Only to training: a panel refuses the scans that it is not for, and can be scored on one class.
@@ -72,7 +72,7 @@ def evaluate(
     problems = [each for each in examine(dataset, split or AUTOMATIC) if each.kind not in _HARMLESS]
     stop_on_worst(dataset, problems)
     if panel:
-        dataset = dataset.for_labels(panel.labels)
+        dataset, panel = matched(dataset, panel)
     given = given_sides(dataset, split or AUTOMATIC)
     asked = given_split(dataset, given).test if given else dataset.cases
     if not asked:
@@ -91,7 +91,7 @@ def evaluate(
     else:
         drawn = dataset.outlined_labels()
         contender = Voting(panel) if panel else MaskFolder(Path(skip or ""), cases, drawn)
-        scoring = score_outlines(dataset, cases, contender, progress)
+        scoring = score_outlines(dataset, cases, contender, progress, by_slice=True)
     unknown = ledger.unrecorded(lineage)
     evaluation = Evaluation(
         data=dataset.root.resolve().name,
@@ -116,5 +116,5 @@ def evaluate(
     )
     if folder:
         progress.update("Writing the report", 0)
-        write_report(folder, evaluation, scoring.illustrate(), voters)
+        write_report(folder, evaluation, scoring.illustrate(), voters, scoring.slice_rows)
     return evaluation

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
 from medquorum.datasets.dataset import Case, Dataset
-from medquorum.metrics.scoring import CaseScore, score_case, summarise
+from medquorum.metrics.scoring import CaseScore, score_case, score_slices, summarise
 from medquorum.reports.evaluation import Example, Illustrations
 from medquorum.workflows.contenders import Contender
 from medquorum.workflows.scoring import Scoring, each_scored
@@ -23,10 +23,16 @@ class _Scored:
     agreement: float | None
     status: str | None
     unlike: bool
+    slices: dict[int, CaseScore]
 
 
 def score_outlines(
-    dataset: Dataset, cases: Sequence[Case], contender: Contender, progress: Progress
+    dataset: Dataset,
+    cases: Sequence[Case],
+    contender: Contender,
+    progress: Progress,
+    *,
+    by_slice: bool = False,
 ) -> Scoring:
     labels = dataset.outlined_labels().names
     in_mm = all(case.survey.spacing for case in cases)
@@ -47,6 +53,7 @@ def score_outlines(
             answers.agreement,
             answers.status,
             answers.unlike,
+            score_slices(truth, answers.mask, labels) if by_slice and scan.is_volume else {},
         )
 
     def example(each: _Scored) -> Example:
@@ -62,6 +69,8 @@ def score_outlines(
 
     scored, failures = each_scored(score, cases, progress)
     groups = [each.case.group for each in scored]
+    slices = [(each.case, *pair) for each in scored for pair in each.slices.items()]
+    per_slice = summarise([own for *_, own in slices], [case.group for case, *_ in slices])
     return Scoring(
         [each.case for each in scored],
         summarise([each.score for each in scored], groups),
@@ -71,7 +80,8 @@ def score_outlines(
         failures,
         sum(each.unlike for each in scored),
         illustrate,
-        {"distance_unit": "mm" if in_mm else "px"},
+        {"distance_unit": "mm" if in_mm else "px", "per_slice": per_slice or None},
+        [{"scan": case.name, "slice": index, **own.values} for case, index, own in slices],
     )
 
 

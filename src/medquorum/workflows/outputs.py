@@ -1,12 +1,15 @@
 """One input's files and row, as `predict` makes them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.base.files import WriteError, stamp
-from medquorum.datasets.own_files import GEOJSON, MASK, VIEWS, VOLUME_MASK
+from medquorum.base.machine import in_parallel
+from medquorum.datasets.own_files import CUTOUTS, GEOJSON, MASK, MESH, VIEWS, VOLUME_MASK
 from medquorum.metrics.lesions import MEASUREMENTS
+from medquorum.metrics.lungs import lung_columns
 from medquorum.panels.panel import Panel, Result
 from medquorum.panels.verdict import Verdict
 from medquorum.scans.nifti import write_nifti
@@ -15,6 +18,8 @@ from medquorum.scans.slides import is_slide
 from medquorum.workflows.inputs import Input
 from medquorum.workflows.journal import Row
 from medquorum.workflows.slides import classify_slide
+
+FORMATS = ("mesh", "cutout")
 
 _FIRST = ("input", "status", "message", "mask", "label", "probability", "agreement")
 
@@ -25,15 +30,21 @@ class Outputs:
     folder: Path
     force: bool
     tile_mm: float | None
+    formats: tuple[str, ...]
 
     @property
     def columns(self) -> tuple[str, ...]:
         if self.panel.task == "classify":
             return (*_FIRST, *(f"probability {name}" for name in self.panel.labels), "panel")
+        if self.panel.of_lungs:
+            return (*_FIRST, *lung_columns(self.panel.labels), "panel")
         return (*_FIRST, *MEASUREMENTS[:-1], "panel", MEASUREMENTS[-1])
 
     def files(self, each: Input) -> list[Path]:
-        endings = [VOLUME_MASK if each.source.is_volume else MASK, *VIEWS]
+        volume = each.source.is_volume
+        endings = [VOLUME_MASK if volume else MASK, *VIEWS]
+        endings += [MESH] * (volume and (self.panel.of_lungs or "mesh" in self.formats))
+        endings += [CUTOUTS[volume]] * ("cutout" in self.formats)
         if self.panel.task == "classify":
             endings = [VIEWS[0], *[GEOJSON] * is_slide(each.source.path)]
         return [self.folder / f"{each.name}{ending}" for ending in endings]
@@ -47,6 +58,7 @@ class Outputs:
             self.force,
             each.source.part,
             self.tile_mm,
+            self.formats,
         ]
         parts = [
             stamp(each.source.files),
@@ -75,7 +87,7 @@ class Outputs:
             | {
                 "input": each.source.name,
                 "status": answer.status,
-                "message": " ".join(answer.doubts),
+                "message": answer.message,
                 "probability": round(answer.probability, 4),
                 "agreement": round(answer.agreement, 4),
                 "panel": self.panel.id[:12],
@@ -90,16 +102,10 @@ class Outputs:
         }
 
     def _outline(self, each: Input, files: list[Path]) -> tuple[Result | Verdict, Row]:
-        mask, overlay, agreement = files
         result = self.panel.outline(each.reading.scan(each.source), force=self.force)
-        if result.scan.is_volume:
-            write_nifti(mask, result.mask.labels, result.mask.grid)
-        else:
-            write_png(mask, result.mask.labels * (255 if len(self.panel.labels) == 1 else 1))
-        write_png(overlay, result.overlay())
-        write_png(agreement, result.view.cut(result.agreement_map()))
+        list(in_parallel(partial(_write, result), files))
         return result, {
-            "mask": mask.relative_to(self.folder).as_posix(),
+            "mask": files[0].relative_to(self.folder).as_posix(),
             "label": "; ".join(result.labels_found()) or "none",
             **result.measurements,
         }
@@ -115,3 +121,21 @@ class Outputs:
             f"probability {name}": round(own, 4) for name, own in verdict.probabilities.items()
         }
         return verdict, {"label": verdict.label, **shares}
+
+
+def _write(result: Result, file: Path) -> None:
+    name, mask = file.name, result.mask
+    if name.endswith(VOLUME_MASK):
+        write_nifti(file, mask.labels, mask.grid)
+    elif name.endswith(MASK):
+        write_png(file, mask.labels * (255 if len(result.labels) == 1 else 1))
+    elif name.endswith(VIEWS[0]):
+        write_png(file, result.overlay())
+    elif name.endswith(VIEWS[1]):
+        write_png(file, result.view.cut(result.agreement_map()))
+    elif name.endswith(MESH):
+        result.mesh().write(file)
+    elif result.scan.is_volume:
+        write_nifti(file, result.cutout()[..., 0], mask.grid)
+    else:
+        write_png(file, replace(result.scan, pixels=result.cutout()).as_8bit(3))

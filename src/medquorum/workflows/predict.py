@@ -1,6 +1,6 @@
 """`predict`: masks, overlays and measurements for files and folders, streamed and resumable."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -9,8 +9,10 @@ from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, as_paths, check_writable
 from medquorum.base.machine import in_parallel, reuse_freed_memory
 from medquorum.base.progress import SILENT, Progress
+from medquorum.base.text import listed
 from medquorum.base.zips import exists
 from medquorum.datasets.label_map import GivenMap
+from medquorum.datasets.options import names_in
 from medquorum.datasets.own_files import JOURNAL
 from medquorum.panels.panel import Models, load
 from medquorum.reports.wording import in_brief
@@ -20,7 +22,7 @@ from medquorum.scans.scan import check_pixel_size
 from medquorum.scans.slides import is_slide
 from medquorum.workflows.inputs import Input, find_inputs
 from medquorum.workflows.journal import Journal, Record, Row, open_journal
-from medquorum.workflows.outputs import Outputs
+from medquorum.workflows.outputs import FORMATS, Outputs
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,7 @@ def predict(
     output: PathLike,
     *,
     fusion: str | None = None,
+    formats: str | Sequence[str] = (),
     pixel_size: float | None = None,
     crop: str | Mapping[str, object] | None = None,
     modality: str | None = None,
@@ -60,18 +63,25 @@ def predict(
     check_pixel_size(pixel_size)
     if tile_mm is not None and not 0 < tile_mm < 1000:
         raise MedquorumError(f"--tile-mm must be a width above 0 mm, not {tile_mm}.")
+    wanted = tuple(sorted({name.lower() for name in names_in(formats)}))
+    if unknown := set(wanted) - set(FORMATS):
+        raise MedquorumError(
+            f"There is no format {min(unknown)!r}. Choose from: {listed(FORMATS)}."
+        )
     check_writable(table)
     if table.exists() and not (output / JOURNAL).exists():
         raise MedquorumError(f"{table} was not made by predict. Choose another output folder.")
     reading = Reading(pixel_size, Crop.of(crop), modality)
     # Whole pictures side by side keep the cores busier than threads within one network.
     panel = load(models, fusion, threads=1, label_map=label_map)
+    if wanted and panel.task == "classify":
+        raise MedquorumError(f"--format {wanted[0]} needs a model that outlines. Leave it out.")
     panel.label_map.check_used((own, m.name) for m in panel.members for own in m.card.labels)
     found, skipped = find_inputs(as_paths(inputs), output, reading, panel.sequences)
     for line in in_brief(skipped):
         progress.say(line)
     reuse_freed_memory()
-    outputs = Outputs(panel, output, force, tile_mm)
+    outputs = Outputs(panel, output, force, tile_mm, wanted)
 
     with open_journal(output) as journal:
         if kept := journal.keep_if_edited(table):

@@ -28,6 +28,7 @@ class Scoring:
     unlike: int
     illustrate: Callable[[], Illustrations]
     more: dict[str, Any] = field(default_factory=dict)
+    slice_rows: list[dict[str, Any]] = field(default_factory=list)
 
 
 def each_scored(

@@ -10,6 +10,7 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from medquorum import starters
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, check_writable, replacing
 from medquorum.base.machine import peak_memory_mb
@@ -20,6 +21,7 @@ from medquorum.datasets.catalogue import Where
 from medquorum.datasets.checks import examine, stop_on_worst
 from medquorum.datasets.dataset import Case, Dataset, open_dataset, patients_in
 from medquorum.datasets.labels import ONE_LABEL
+from medquorum.datasets.lungs import with_sides
 from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.splits import Split, training_split
 from medquorum.models import archive
@@ -29,12 +31,14 @@ from medquorum.models.suitability import check_suits
 from medquorum.panels.folder import set_aside
 from medquorum.panels.panel import Panel
 from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
+from medquorum.scans.sides import SIDES
 from medquorum.training.hardware import choose_hardware
 from medquorum.training.job import GRAPH, Job, Parent
-from medquorum.training.methods import find_method, task_of
+from medquorum.training.lungs import LUNG_RECIPES
+from medquorum.training.methods import find_method, recipe_for, task_of
 from medquorum.workflows.class_contenders import ClassVoting
 from medquorum.workflows.class_scoring import score_classes
-from medquorum.workflows.contenders import Voting
+from medquorum.workflows.contenders import Voting, matched
 from medquorum.workflows.outline_scoring import score_outlines
 
 
@@ -82,7 +86,7 @@ def train(
     output = Path(output)
     _check_settings(output, start_from, seed, minutes=minutes, steps=steps, epochs=epochs)
     hardware = choose_hardware(device)
-    parent = _parent(Path(start_from)) if start_from else None
+    parent = _parent(starters.located(start_from)) if start_from else None
     earlier = parent.card if parent else None
     chosen = _pairs(settings)
     if earlier and earlier.run and not recipe:
@@ -97,9 +101,13 @@ def train(
     problems = examine(dataset, split)
     stop_on_worst(dataset, problems)
     task = dataset.task or ""
-    method = find_method(task, recipe, chosen)
-    if parent:
+    recipe = recipe_for(dataset, recipe)
+    method, of_lungs = find_method(task, recipe, chosen), recipe in LUNG_RECIPES
+    if of_lungs:
+        dataset = with_sides(dataset)
+    elif parent:
         dataset = dataset.for_labels(parent.card.labels)
+    if parent:
         check_suits(parent.card, dataset.cases[0].entry.scan(), parent.path.stem)
     parts = training_split(dataset, split)
     if earlier and sensitivity is None:
@@ -142,7 +150,7 @@ def train(
         units=first.units,
         sequences=[as_name(name) for name in first.sequences],
         looks=trained.looks,
-        labels=labels,
+        labels=SIDES if of_lungs else labels,
         positive=None if about is None else labels[about],
         sensitivity=sensitivity,
         picture_mm=_picture_mm(dataset),
@@ -156,7 +164,7 @@ def train(
         run=trained.run,
         credits=list(dict.fromkeys(filter(None, map(printable, all_credits)))),
     )
-    held_out = _held_out(card, trained.graph, dataset, parts.test, progress)
+    held_out = _held_out(card, trained.graphs, dataset, parts.test, progress)
     cost = Cost(
         seconds=round(trained.earlier_seconds + time.monotonic() - started, 1),
         peak_memory_mb=peak_memory_mb(),
@@ -166,7 +174,7 @@ def train(
     )
     card = card.model_copy(update={"held_out": held_out, "cost": cost})
 
-    signed = archive.pack(_parts(card, trained.graph))
+    signed = archive.pack(_parts(card, trained.graphs))
     model_id = admit(signed, output).id
     ledger.record_use(model_id, parts.train + parts.validation)
     with replacing(output) as partial:
@@ -234,19 +242,20 @@ def _count(cases: Sequence[Case]) -> Count:
     return Count(cases=len(cases), normal=normal, patients=patients_in(cases))
 
 
-def _parts(card: Card, graph: bytes) -> dict[str, bytes]:
-    return {archive.CARD: card.model_dump_json(indent=1).encode(), GRAPH: graph}
+def _parts(card: Card, graphs: Mapping[str, bytes]) -> dict[str, bytes]:
+    return {archive.CARD: card.model_dump_json(indent=1).encode(), **graphs}
 
 
 def _held_out(
-    card: Card, graph: bytes, dataset: Dataset, test: list[Case], progress: Progress
+    card: Card, graphs: Mapping[str, bytes], dataset: Dataset, test: list[Case], progress: Progress
 ) -> HeldOut | None:
     """Score the exported model as `predict` will run it, on cases that no ancestor used."""
     used = ledger.groups_used(card.ancestors, test)
     cases = [case for case in test if case.group not in used]
     if not cases:
         return None
-    panel = Panel([Model(archive.Archive("", "", _parts(card, graph)), Path("new"), threads=1)])
+    panel = Panel([Model(archive.Archive("", "", _parts(card, graphs)), Path("new"), threads=1)])
+    dataset, panel = matched(dataset, panel)
     if dataset.classes:
         about = card.labels.index(card.positive) if card.positive else None
         scoring = score_classes(dataset, cases, ClassVoting(panel), about, progress)

@@ -65,7 +65,7 @@ class Slices(Part):
 
         pixels = restacked(np.array(list(in_parallel(plane, volume))), count)
         gap = spacing[axis] * shape[axis] / count
-        return Planes(pixels, axis, reach=min(1, round(self.thickness / gap, 2)))
+        return Planes(pixels, axis, reach=min(1, round(self.thickness / gap, 2)), gap=gap)
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
         opinion.planes = self.planes(opinion.scan)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from itertools import product
+from itertools import chain, product
 from typing import Literal
 
 import numpy as np
@@ -16,7 +16,6 @@ from medquorum.models.steps.pictures import Scaling, TwoViews
 from medquorum.scans.grid import Array
 
 _OVERLAP = 0.2
-_MOST_PROBABILITIES = 10**9
 
 
 class Tiles(Scaling, TwoViews):
@@ -32,15 +31,12 @@ class Tiles(Scaling, TwoViews):
         planes = opinion.planes
         outlines = in_parallel(lambda n: self._outline(planes[n], graphs), range(len(planes)))
         first = next(outlines)
-        if first.size * len(planes) > _MOST_PROBABILITIES:
-            raise MedquorumError("the scan is too large for its number of labels. Crop the scan")
-        outline = np.empty((len(first), len(planes), *first.shape[1:]), np.float32)
-        outline[:, 0] = first
-        for index, plane in enumerate(outlines, 1):
+        outline = opinion.blank_planes(first.shape[1:])
+        if len(first) != len(outline):
+            raise MedquorumError("its output does not fit its labels")
+        for index, plane in enumerate(chain([first], outlines)):
             outline[:, index] = plane
-        opinion.tiled = True
-        upright = np.moveaxis(outline, 1, 1 + planes.axis)
-        opinion.outline = opinion.votes = upright if opinion.scan.is_volume else outline[:, 0]
+        opinion.take_planes(outline)
 
     def _outline(self, plane: Array, graphs: Mapping[str, Graph]) -> Array:
         padded, kept = padded_to(plane, self.size)

@@ -16,6 +16,7 @@ from medquorum.base.zips import size_of, unreadable
 from medquorum.scans.dicom.files import numbers, parse, reading, text, value
 from medquorum.scans.dicom.ultrasound import Imaging, imaging_region
 from medquorum.scans.grid import check_size
+from medquorum.scans.scan import Acquisition
 
 MAX_FRAMES = 20_000
 
@@ -82,6 +83,7 @@ class Header:
     encoding: Encoding | None
     imaging: Imaging | None
     refers_to: frozenset[str]
+    acquisition: Acquisition
 
     @property
     def is_drawing(self) -> bool:
@@ -120,7 +122,28 @@ def read_header(path: Path) -> Header:
             encoding=encoding,
             imaging=imaging_region(tags) if "SequenceOfUltrasoundRegions" in tags else None,
             refers_to=frozenset(_references(tags) if modality in ("RTSTRUCT", "SEG") else ()),
+            acquisition=_acquisition(tags) if modality == "CT" else Acquisition(),
         )
+
+
+def _acquisition(tags: Dataset) -> Acquisition:
+    groups = [
+        each[0]
+        for keyword in ("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+        if (each := value(tags, keyword))
+    ]
+    kernel = value(_within(groups, "CTReconstructionSequence", tags), "ConvolutionKernel", "")
+    agents = [text(each, "CodeMeaning") for each in value(tags, "ContrastBolusAgentSequence", [])]
+    return Acquisition(
+        kernel if isinstance(kernel, str) else " ".join(kernel),
+        _number(_within(groups, "PixelMeasuresSequence", tags), "SliceThickness") or None,
+        text(tags, "ContrastBolusAgent") or ", ".join(agents),
+    )
+
+
+def _within(groups: list[Dataset], sequence: str, tags: Dataset) -> Dataset:
+    """Where an enhanced image keeps some tags, or else the plain image's own."""
+    return next((found[0] for each in groups if (found := each.get(sequence))), tags)
 
 
 @cache
@@ -186,7 +209,7 @@ def _frames(tags: Dataset, count: int) -> tuple[Frame, ...]:
 
 def _frame(groups: list[Dataset], tags: Dataset) -> Frame:
     def within(sequence: str) -> Dataset:
-        return next((found[0] for each in groups if (found := each.get(sequence))), tags)
+        return _within(groups, sequence, tags)
 
     measures, scale = within("PixelMeasuresSequence"), within("PixelValueTransformationSequence")
     spacing = numbers(measures, "PixelSpacing", 2)

@@ -75,6 +75,7 @@ class DicomVolume(Source):
             modality_code(first.modality),
             HOUNSFIELD if in_hounsfield else None,
             doubts=self.doubts + doubts,
+            acquisition=first.acquisition,
         )
 
     def _voxels(self, shape: tuple[int, ...]) -> Array:

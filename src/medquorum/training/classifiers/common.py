@@ -1,8 +1,6 @@
 """What the classifying recipes share: settings, input, calibration."""
 
 from collections.abc import Sequence
-from dataclasses import field
-from typing import Any
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -15,11 +13,6 @@ from medquorum.models.steps import Classify, Prepare
 from medquorum.models.steps.classes import softmax
 from medquorum.scans.grid import Array
 from medquorum.training.job import GRAPH, Job
-
-
-def setting(default: object) -> Any:
-    """A recipe's field that `--set` may change."""
-    return field(default=default, metadata={"setting": True})
 
 
 def prepare_for(cases: Sequence[Case], size: int, *, usual: int, least: int, step: int) -> Prepare:

@@ -16,10 +16,10 @@ from medquorum.models.runtime import Graph
 from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
 from medquorum.training.augment import reframed, restained
-from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for, setting
+from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for
 from medquorum.training.encoders import Encoder, Weights
 from medquorum.training.export import as_input, export
-from medquorum.training.job import Job, Trained
+from medquorum.training.job import Job, Trained, setting
 from medquorum.training.networks.dense import ACTIVATIONS, Dense, body_of
 from medquorum.training.recipes.recipe import Learning, Traits
 from medquorum.training.samples import Sample

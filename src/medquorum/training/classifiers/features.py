@@ -1,6 +1,7 @@
 """A frozen network's features for many pictures, cached."""
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,15 +12,27 @@ from medquorum.base.machine import in_parallel
 from medquorum.datasets.dataset import Case
 from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
+from medquorum.scans.scan import Scan
 from medquorum.training.job import Job
 
 _SCHEMA = "CREATE TABLE IF NOT EXISTS features (key TEXT PRIMARY KEY, features BLOB);"
 _PIXELS_AT_ONCE = 200_000
 
 
+class Picture(NamedTuple):
+    """`key` names its pixels."""
+
+    key: str
+    load: Callable[[], Scan]
+
+
+def pictures_of(cases: Sequence[Case]) -> list[Picture]:
+    return [Picture(f"{c.survey.digest} {c.entry.reading.crop}", c.entry.scan) for c in cases]
+
+
 def features_of(
     job: Job,
-    cases: Sequence[Case],
+    cases: Sequence[Picture],
     network: Callable[[torch.Tensor], torch.Tensor],
     prepare: Prepare,
     key: str,
@@ -28,16 +41,16 @@ def features_of(
 ) -> Array:
     """Cases × features. `key` must name the network and its weights."""
 
-    def computed(batch: Sequence[Case]) -> Array:
+    def computed(batch: Sequence[Picture]) -> Array:
         torch.set_num_threads(1)
-        pixels = np.array([prepare.pixels(case.entry.scan().imaged()) for case in batch])
+        pixels = np.array([prepare.pixels(case.load().imaged()) for case in batch])
         pictures = torch.from_numpy(prepare.normalised(pixels)).permute(0, 3, 1, 2)
         with torch.no_grad(), job.hardware.autocast():
             found = network((pictures.flip(3) if mirrored else pictures).to(job.hardware.device))
         return found.float().cpu().numpy()
 
-    def key_of(case: Case) -> str:
-        return f"{key} {prepare.size} {mirrored} {case.survey.digest} {case.entry.reading.crop}"
+    def key_of(case: Picture) -> str:
+        return f"{key} {prepare.size} {mirrored} {case.key}"
 
     found: dict[str, Array] = {}
     with database(home() / "cache" / "features-1.sqlite", _SCHEMA, 1) as cache:

@@ -99,7 +99,9 @@ def head_of(name: str, fitted: Any, features: Array, seed: int) -> Head:
     blends = one + (other - one) * random.uniform(0.05, 0.5, (count, 1)).astype(np.float32)
     taught = scores_of(fitted, blends)
     taught = (taught - taught.mean(axis=1, keepdims=True)) / (taught.std() + 1e-9)
-    pupil = MLPRegressor(hidden_layer_sizes=64, alpha=1, max_iter=60, random_state=seed).fit(
-        blends, taught
-    )
-    return Head(pupil.coefs_, pupil.intercepts_)
+    # On inputs of unit length, the pupil's random first weights leave next to no trace.
+    scale = features.shape[1] ** -0.5
+    pupil = MLPRegressor(
+        hidden_layer_sizes=64, alpha=0.01, learning_rate_init=0.01, max_iter=40, random_state=seed
+    ).fit(blends * scale, taught)
+    return Head([pupil.coefs_[0] * scale, pupil.coefs_[1]], pupil.intercepts_)

@@ -15,12 +15,12 @@ from medquorum.datasets.dataset import Case
 from medquorum.datasets.folds import folds_of
 from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
-from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for, setting
-from medquorum.training.classifiers.features import features_of
+from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for
+from medquorum.training.classifiers.features import features_of, pictures_of
 from medquorum.training.encoders import Encoder, Weights, timm_network
 from medquorum.training.export import as_input, export
 from medquorum.training.hardware import tuned
-from medquorum.training.job import Job, Trained
+from medquorum.training.job import GRAPH, Job, Trained, setting
 
 ENCODER = Encoder(
     "vit_small_patch14_dinov2.lvd142m", "Encoder: DINOv2 (Oquab et al. 2023), Apache-2.0."
@@ -96,7 +96,7 @@ class Probe:
             key = f"statistics {digest}"
             features = np.mean(
                 [
-                    features_of(job, cases, body, prepare, key, mirrored=bool(n))
+                    features_of(job, pictures_of(cases), body, prepare, key, mirrored=bool(n))
                     for n in range(views)
                 ],
                 axis=0,
@@ -124,7 +124,7 @@ class Probe:
             encoder_sha256=digest,
         )
         steps = [prepare, calibrated(job, held_out[penalty], truth)]
-        return Trained(graph, steps, looks_of(cases), run, [ENCODER.credit])  # type: ignore[arg-type]
+        return Trained({GRAPH: graph}, steps, looks_of(cases), run, [ENCODER.credit])  # type: ignore[arg-type]
 
     def _affordable(
         self, job: Job, cases: Sequence[Case], prepare: Prepare, body: Statistics

@@ -21,12 +21,12 @@ from medquorum.datasets.options import names_in
 from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
 from medquorum.training.classifiers import heads
-from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for, setting
-from medquorum.training.classifiers.features import features_of
+from medquorum.training.classifiers.common import calibrated, looks_of, prepare_for
+from medquorum.training.classifiers.features import Picture, features_of, pictures_of
 from medquorum.training.encoders import Encoder
 from medquorum.training.export import as_input, export
 from medquorum.training.hardware import tuned
-from medquorum.training.job import Job, Trained
+from medquorum.training.job import GRAPH, Job, Trained, setting
 from medquorum.training.networks.dense import TimmMaps
 
 # timm has no NASNetMobile. MnasNet, also a searched mobile network, stands in for it.
@@ -82,12 +82,62 @@ class _Pair:
 
 
 @dataclass(frozen=True)
+class Examples:
+    """`truth` holds each picture's class, and each fold the places to fit and to score on."""
+
+    pictures: list[Picture]
+    truth: Array
+    folds: list[tuple[Array, Array]]
+    classes: int
+    positive: int | None
+
+
+@dataclass(frozen=True)
+class Found:
+    """The winning pair as a graph, with the `scores` that held-out pictures of that `truth` got."""
+
+    graph: bytes
+    source: Encoder
+    digest: str
+    head: str
+    scores: Array
+    truth: Array
+    ranking: list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
 class Search:
     extractors: str = setting("paper")
     trials: int = setting(5)
     size: int = setting(0)
 
     def fit(self, job: Job) -> Trained:
+        dataset, cases = job.dataset, job.split.train + job.split.validation
+        prepare = prepare_for(cases, self.size, usual=224, least=96, step=16)
+        examples = Examples(
+            pictures_of(cases),
+            dataset.class_numbers(cases),
+            folds_of(cases, 5, job.seed),
+            len(dataset.classes),
+            job.positive,
+        )
+        found = self.run(job, examples, prepare)
+        run = job.run(
+            recipe="search",
+            steps=0,
+            batch=len(cases),
+            minutes=job.minutes,
+            encoder=found.source.name,
+            encoder_sha256=found.digest,
+            head=found.head,
+        )
+        step = calibrated(job, found.scores, found.truth, balanced=False)
+        graphs, credits = {GRAPH: found.graph}, [found.source.credit]
+        return Trained(
+            graphs, [prepare, step], looks_of(cases), run, credits, ranking=found.ranking
+        )
+
+    def run(self, job: Job, examples: Examples, prepare: Prepare) -> Found:
         names = [
             n for name in names_in(self.extractors) for n in (PAPER if name == "paper" else [name])
         ]
@@ -96,21 +146,22 @@ class Search:
                 "search takes no --from, at least one trial, and --encoder only for one extractor."
             )
         with tuned(job.hardware, job.seed), warnings.catch_warnings(action="ignore"):
-            return _Run(self, job).trained(list(map(Encoder.named, names)))
+            return _Run(self.trials, job, examples, prepare).found(list(map(Encoder.named, names)))
 
 
 class _Run:
-    def __init__(self, search: Search, job: Job) -> None:
-        self._trials, self._job = search.trials, job
-        self._cases = job.split.train + job.split.validation
-        self._truth, self._count = job.dataset.class_numbers(self._cases), len(job.dataset.classes)
-        folds = folds_of(self._cases, 5, job.seed)
-        self._folds = [fold for fold in folds if len(set(self._truth[fold[0]])) == self._count]
+    def __init__(self, trials: int, job: Job, examples: Examples, prepare: Prepare) -> None:
+        self._trials, self._job, self._prepare = trials, job, prepare
+        self._pictures, self._truth, self._positive = (
+            examples.pictures,
+            examples.truth,
+            examples.positive,
+        )
+        self._folds = [f for f in examples.folds if len(set(self._truth[f[0]])) == examples.classes]
         self._held = np.concatenate([fold[1] for fold in self._folds])
-        self._prepare = prepare_for(self._cases, search.size, usual=224, least=96, step=16)
         self._deadline = job.started + 60 * job.minutes if job.minutes else np.inf
 
-    def trained(self, encoders: list[Encoder]) -> Trained:
+    def found(self, encoders: list[Encoder]) -> Found:
         job, prepare = self._job, self._prepare
         rows, skipped, best = [], [], None
         for encoder in encoders:
@@ -143,27 +194,26 @@ class _Run:
             rows.insert(1, best.row | own | {"classifier": f"{best.classifier}, distilled"})
         exported = rows[heads.needs_distilling(best.classifier)]
         exported["note"] = "exported"
-        network = _Winner(best.extractor, best.scaler, head_on(np.arange(len(self._cases))))
-        pixels = [prepare.pixels(case.entry.scan().imaged()) for case in self._cases[:2]]
-        graph = export(network, as_input(pixels, prepare))
-        source = best.extractor.source
-        run = job.run(
-            recipe="search",
-            steps=0,
-            batch=len(self._cases),
-            minutes=job.minutes,
-            encoder=source.name,
-            encoder_sha256=best.extractor.digest,
-            head=exported["classifier"],
+        network = _Winner(best.extractor, best.scaler, head_on(np.arange(len(self._truth))))
+        pixels = [prepare.pixels(picture.load().imaged()) for picture in self._pictures[:2]]
+        return Found(
+            export(network, as_input(pixels, prepare)),
+            best.extractor.source,
+            best.extractor.digest,
+            exported["classifier"],
+            scores,
+            self._truth[self._held],
+            rows + skipped,
         )
-        step = calibrated(job, scores, self._truth[self._held], balanced=False)
-        looks = looks_of(self._cases)
-        return Trained(graph, [prepare, step], looks, run, [source.credit], ranking=rows + skipped)
 
     def _pairs(self, extractor: _Extractor) -> Iterator[_Pair]:
         job = self._job
         raw = features_of(
-            job, self._cases, lambda x: extractor(x).mean((2, 3)), self._prepare, extractor.digest
+            job,
+            self._pictures,
+            lambda x: extractor(x).mean((2, 3)),
+            self._prepare,
+            extractor.digest,
         )
         scaler = StandardScaler().fit(raw)
         # A feature that is nearly always 0 would be blown up on the one picture where it is not.
@@ -201,7 +251,7 @@ class _Run:
         return self._scored(np.concatenate(list(in_parallel(answers, self._folds))))
 
     def _scored(self, answers: Array) -> dict[str, float]:
-        truth, positive = self._truth[self._held], self._job.positive
+        truth, positive = self._truth[self._held], self._positive
         f1 = f1_score(
             truth, answers, labels=None if positive is None else [positive], average="macro"
         )

@@ -55,6 +55,11 @@ class Learning(ABC):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The loss, each sample's accuracy, and the Dice of each outline that there is."""
 
+    def outputs(
+        self, network: nn.Module, pictures: torch.Tensor, targets: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
+        return dict(network(pictures))
+
     def sample(
         self,
         picture: Array,

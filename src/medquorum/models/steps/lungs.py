@@ -1,0 +1,111 @@
+"""The steps that know what lungs are. Their labels are the right lung and the left."""
+
+import math
+from collections.abc import Mapping
+from typing import Literal
+
+import cv2
+import numpy as np
+from pydantic import Field
+
+from medquorum.base.errors import MedquorumError
+from medquorum.models.opinion import Opinion
+from medquorum.models.part import Part
+from medquorum.models.runtime import Graph
+from medquorum.scans.grid import Array
+from medquorum.scans.resizing import bounds
+from medquorum.scans.sides import by_side, midline
+
+# Of a piece's size, under which a patch of the other side in it is a slip.
+_STRAY = 0.03
+# A piece of this many times the least volume is too large to drop for doubt alone.
+_LARGE = 50
+
+
+class Threshold(Part):
+    """All that is darker than `level`, of 255, and not open to the outside, with holes filled."""
+
+    step: Literal["threshold"] = "threshold"
+    level: int = Field(ge=1, le=255)
+
+    def enclosed(self, planes: Array) -> Array:
+        found = np.zeros(planes.shape[:3], np.uint8)
+        for plane, own in zip(planes, found, strict=True):
+            dark = np.pad(plane[..., 0] < self.level, 1, constant_values=True).view(np.uint8)
+            cv2.floodFill(dark, None, (0, 0), 0)
+            contours, _ = cv2.findContours(dark, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+            cv2.drawContours(own, contours, -1, 1, cv2.FILLED, offset=(-1, -1))
+        return found.view(bool)
+
+    def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
+        planes = opinion.planes.pixels
+        sides = by_side(self.enclosed(planes), midline(planes[..., 0] >= self.level))
+        outline = opinion.blank_planes()
+        outline[0], outline[1] = sides == 1, sides == 2
+        opinion.take_planes(outline)
+
+
+class Lungs(Part):
+    """Keep the pieces that make up the lungs in three dimensions, and have them measured as such.
+
+    A piece stays if the network is `sure` of it on average, if it holds `least_ml`, and if it has
+    `least_share` of the largest on its side. Bowel gas and stray air fail one of these.
+    """
+
+    step: Literal["lungs"] = "lungs"
+    sure: float = Field(default=0.8, ge=0, le=1)
+    least_ml: float = Field(default=6, ge=0)
+    least_share: float = Field(default=0.1, ge=0, le=1)
+
+    def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
+        from scipy import ndimage
+
+        if opinion.outline.ndim != 4 or len(opinion.outline) != 2:
+            raise MedquorumError("its output is not a right and a left lung")
+        extent = np.multiply(*opinion.scan.grid.upright_sizes())
+        voxel_ml = math.prod(extent / opinion.outline.shape[1:]) / 1000
+        # A thin slab holds only part of each piece.
+        least = self.least_ml / voxel_ml * min(1, extent[0] / 60)
+        box = bounds(
+            np.array([right + left > 0.1 for right, left in zip(*opinion.outline, strict=True)])
+        )
+        right, left = opinion.outline[:, *box]
+        total, on_left = (right + left).clip(0, 1), left > right
+        pieces, count = ndimage.label(found := total > 0.5)
+        numbers = pieces[found]
+        sizes, shares, lefts = (
+            np.bincount(numbers, weights, count + 1)
+            for weights in (None, total[found], on_left[found])
+        )
+        sound = (sizes >= least) & ((shares >= self.sure * sizes) | (sizes >= _LARGE * least))
+        by_sides = np.array([sizes - lefts, lefts]) * sound
+        largest = by_sides.max(axis=1, keepdims=True)
+        kept = ((by_sides > 0) & (by_sides >= self.least_share * largest)).any(axis=0)
+        for number, place in enumerate(ndimage.find_objects(pieces), 1):
+            if kept[number] and 0 < lefts[number] < sizes[number]:
+                _settle_sides(pieces[place] == number, on_left[place])
+        # The fringe under a half places the border between pixels, and takes its lung's side.
+        sides = kept[pieces] * (1 + on_left.view(np.uint8))
+        sides = np.where(found, sides, _spread(sides))
+        outline: Array = np.zeros(opinion.outline.shape, np.float32)
+        outline[0][box], outline[1][box] = total * (sides == 1), total * (sides == 2)
+        opinion.outline = outline
+
+
+def _spread(labels: Array) -> Array:
+    """One voxel further each way."""
+    planes: Array = np.array([cv2.dilate(plane, None) for plane in labels])
+    np.maximum(planes[1:], labels[:-1], out=planes[1:])
+    np.maximum(planes[:-1], labels[1:], out=planes[:-1])
+    return planes
+
+
+def _settle_sides(piece: Array, on_left: Array) -> None:
+    """A lung is in one piece, so a patch of one side amid the other belongs to the other."""
+    from scipy import ndimage
+
+    size = np.count_nonzero(piece)
+    for side in (True, False):
+        patches = ndimage.label(own := piece & (on_left == side))[0][own]
+        sizes = np.bincount(patches, minlength=1)
+        on_left[own] = ((sizes == sizes.max()) & (sizes > _STRAY * size))[patches] == side
