@@ -87,7 +87,16 @@ def bus_bra(study: Study) -> dict[str, object]:
     entries = catalogue(folder, Choices(label_column="Pathology")).entries
     sides = {entry.name: "test" if entry.cell("Fold") == "4" else "train" for entry in entries}
     options = ("--task", "classify", "--label-column", "Pathology")
-    return _held_out(_model("bus-bra", folder, sides, *options))
+    default = _model("bus-bra", folder, sides, *options)
+    tuning = ("--recipe", "cnn", "--set", "pretrained=mobilenetv3_large_100.ra_in1k")
+    tuning += ("--set", "size=160", "--set", "rate=0.0006", "--minutes", "2.5")
+    tuned = _model("bus-bra-tuned", folder, sides, *options, *tuning)
+    reading = {"split": RUNS / "bus-bra.csv", "label_column": "Pathology"}
+    return {
+        "default": _held_out(default),
+        "fine-tuned": _held_out(tuned),
+        "both": _figures(medquorum.evaluate(folder, [default, tuned], **reading).scores),
+    }
 
 
 def breakhis(study: Study) -> dict[str, object]:

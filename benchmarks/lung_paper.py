@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from sklearn.metrics import f1_score
 
 import medquorum
-from benchmarks.lungs import MINUTES, dice, lctsc, lung1, trained_without
+from benchmarks.lungs import STEPS, dice, lctsc, lung1, trained_without
 from benchmarks.study import RUNS, Study
 from medquorum import Mask, Panel, Scan
 from medquorum.metrics.ranking import rank
@@ -38,7 +38,7 @@ def lung_paper(study: Study) -> dict[str, object]:
         f"Mask R-CNN, {name}": _refined(model, name) for name in REFINEMENTS if name != "density"
     }
     methods["threshold"] = medquorum.load(trained_without(study, case, "threshold"))
-    methods["default"] = medquorum.load(trained_without(study, case, "lungs", minutes=MINUTES))
+    methods["default"] = medquorum.load(trained_without(study, case, "lungs", steps=STEPS))
     own, outside = dataset.load(case), lung1(study)
     scans = [(own[0], own[1].labels), outside]
 

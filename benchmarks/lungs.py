@@ -1,7 +1,6 @@
 """The default for lungs on scans that it never saw, as they are and made harder."""
 
 import json
-import os
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +17,8 @@ from medquorum.metrics.overlap import overlap_scores
 from medquorum.scans.grid import Grid
 from medquorum.scans.resizing import restacked
 
-MINUTES = float(os.environ.get("MINUTES", 3))
+# About three minutes on two cores.
+STEPS = 2400
 
 
 def lctsc(study: Study):
@@ -56,7 +56,7 @@ def left_out(study: Study) -> dict[str, object]:
     abdomen = medquorum.read(study.root / "lung" / "abdomen-no-lung.nii.gz")
     for case in dataset.cases:
         scan, truth = dataset.load(case)
-        model = trained_without(study, case, "lungs", minutes=MINUTES)
+        model = trained_without(study, case, "lungs", steps=STEPS)
         panel, card = medquorum.load(model), medquorum.describe(model).card
         baseline = medquorum.describe(trained_without(study, case, "threshold")).card
         masks = (truth, panel.predict(scan).mask)

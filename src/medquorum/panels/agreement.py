@@ -25,6 +25,8 @@ def vote_shares(opinions: Sequence[Opinion]) -> Array:
     planes = zip(*(opinion.votes for opinion in opinions), strict=True)
     # Small lesions need the resolution that their model gave them.
     shape = next((opinion.votes.shape[1:] for opinion in opinions if opinion.tiled), _SHAPE)
+    if len(opinions) == 1 and opinions[0].tiled:
+        return opinions[0].votes
     return np.array([average(own, weights, shape) for own in planes])
 
 

@@ -27,6 +27,7 @@ from medquorum.scans.grid import Array
 from medquorum.scans.intensities import AIR, HOUNSFIELD
 from medquorum.scans.mesh import Mesh, mesh_of
 from medquorum.scans.overlay import outlined
+from medquorum.scans.resizing import resized
 from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.views import View
 
@@ -56,7 +57,11 @@ class Result:
         if not found:
             return agreement.on_normal(self.probability)
         # Under another fusion, an outline can be drawn against the members that know normal scans.
-        return agreement.on_outlines(self._shares[found]) if self.probability >= 0.5 else 0.0
+        return (
+            agreement.on_outlines(self._shares[n] for n in found)
+            if self.probability >= 0.5
+            else 0.0
+        )
 
     @cached_property
     def doubts(self) -> list[str]:
@@ -114,6 +119,13 @@ class Result:
             shape = tuple(grid.upright_sizes()[0])
             return grid.upright.undo(agreement.agreement_map(self._shares, shape))
         return self.scan.framed(agreement.agreement_map(self._shares, grid.shape), 255)
+
+    def agreement_picture(self) -> Array:
+        """The map in the places that `overlay` shows."""
+        if not self.scan.is_volume:
+            return self.agreement_map()
+        shares = np.array([self.view.through(each, resized) for each in self._shares])
+        return agreement.agreement_map(shares, shares.shape[1:])
 
     def overlay(self) -> Array:
         """The outline on the picture, or on three planes through the volume."""

@@ -3,6 +3,7 @@
 import numpy as np
 
 from medquorum.scans.grid import Array
+from medquorum.scans.pieces import pieces_of
 
 SIDES = ["right lung", "left lung"]
 
@@ -22,7 +23,7 @@ def by_side(lungs: Array, middle: float) -> Array:
     core, on_left = lungs, np.arange(lungs.shape[2]) > middle
     seeds = lungs * (1 + on_left).astype(np.uint8)
     for _ in range(_MOST_EROSIONS):
-        pieces, count = ndimage.label(core)
+        pieces, count = pieces_of(core)
         if not count:
             break
         sizes = np.bincount(pieces.ravel())

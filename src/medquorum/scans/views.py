@@ -28,28 +28,35 @@ class View:
         self._at = [side // 2 for side in shape]
         voxels, inside = scan.pixels[..., 0], np.empty(0)
         if focus is not None:
-            region = (focus > 0) & (focus != UNLABELLED)
+            region = (focus > 0) & (focus != UNLABELLED) if focus.max() == UNLABELLED else focus
             if region.any():
                 self._at = _fullest(scan.grid.upright.apply(region))
-                inside = sampled(voxels)[sampled(region)]
+                inside = sampled(voxels)[sampled(region) > 0]
         extent = np.multiply(shape, spacing)
         self._sides = np.maximum(1, np.rint(extent * _SIDE / extent.max())).astype(int).tolist()
         if scan.units == HOUNSFIELD:
             window = _SOFT_TISSUE if inside.size and np.median(inside) > -300 else _LUNG
         else:
             window = np.percentile(sampled(voxels), [0.5, 99.5]).tolist()
-        grey = self._planes(voxels, lambda plane, size: resized(windowed(plane, *window), size))
+        grey = self.through(
+            scan.grid.upright.apply(voxels),
+            lambda plane, size: resized(windowed(plane, *window), size),
+        )
         self.picture = np.dstack([grey] * 3)
 
     def cut(self, labels: Array) -> Array:
-        return self._planes(labels, resized_labels) if self._scan.is_volume else labels
+        if not self._scan.is_volume:
+            return labels
+        return self.through(self._scan.grid.upright.apply(labels), resized_labels)
 
-    def _planes(self, volume: Array, resize: Callable[[Array, tuple[int, ...]], Array]) -> Array:
-        volume = self._scan.grid.upright.apply(volume)
+    def through(self, volume: Array, resize: Callable[[Array, tuple[int, ...]], Array]) -> Array:
+        """The planes of an upright volume that covers the scan, at any resolution."""
+        shape = self._scan.grid.upright_sizes()[0]
         height = max(self._sides[:2])
         panels = []
-        for axis in range(3 if len(volume) > 1 else 1):
-            plane = volume[(slice(None),) * axis + (self._at[axis],)]
+        for axis in range(3 if shape[0] > 1 else 1):
+            index = int((self._at[axis] + 0.5) * volume.shape[axis] / shape[axis])
+            plane = volume[(slice(None),) * axis + (index,)]
             size = tuple(side for n, side in enumerate(self._sides) if n != axis)
             # Slices run from the feet up, and pictures from the top down.
             panel = resize(np.ascontiguousarray(plane[::-1] if axis else plane), size)
@@ -60,5 +67,5 @@ class View:
 
 def _fullest(region: Array) -> list[int]:
     first = int(np.argmax([np.count_nonzero(plane) for plane in region]))
-    plane = region[first]
+    plane = region[first] > 0
     return [first, int(plane.sum(axis=1).argmax()), int(plane.sum(axis=0).argmax())]

@@ -132,7 +132,7 @@ def _write(result: Result, file: Path) -> None:
     elif name.endswith(VIEWS[0]):
         write_png(file, result.overlay())
     elif name.endswith(VIEWS[1]):
-        write_png(file, result.view.cut(result.agreement_map()))
+        write_png(file, result.agreement_picture())
     elif name.endswith(MESH):
         result.mesh().write(file)
     elif result.scan.is_volume:

@@ -13,6 +13,7 @@ from medquorum.models.opinion import Opinion
 from medquorum.models.part import Part
 from medquorum.models.runtime import Graph
 from medquorum.scans.grid import Array
+from medquorum.scans.pieces import pieces_of
 from medquorum.scans.resizing import bounds
 from medquorum.scans.sides import by_side, midline
 
@@ -58,8 +59,6 @@ class Lungs(Part):
     least_share: float = Field(default=0.1, ge=0, le=1)
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        from scipy import ndimage
-
         if opinion.outline.ndim != 4 or len(opinion.outline) != 2:
             raise MedquorumError("its output is not a right and a left lung")
         extent = np.multiply(*opinion.scan.grid.upright_sizes())
@@ -71,7 +70,7 @@ class Lungs(Part):
         )
         right, left = opinion.outline[:, *box]
         total, on_left = (right + left).clip(0, 1), left > right
-        pieces, count = ndimage.label(found := total > 0.5)
+        pieces, count = pieces_of(found := total > 0.5)
         numbers = pieces[found]
         sizes, shares, lefts = (
             np.bincount(numbers, weights, count + 1)
@@ -81,11 +80,11 @@ class Lungs(Part):
         by_sides = np.array([sizes - lefts, lefts]) * sound
         largest = by_sides.max(axis=1, keepdims=True)
         kept = ((by_sides > 0) & (by_sides >= self.least_share * largest)).any(axis=0)
-        for number, place in enumerate(ndimage.find_objects(pieces), 1):
-            if kept[number] and 0 < lefts[number] < sizes[number]:
-                _settle_sides(pieces[place] == number, on_left[place])
+        for number in np.flatnonzero(kept & (lefts > 0) & (lefts < sizes)):
+            place = bounds(piece := pieces == number)
+            _settle_sides(piece[place], on_left[place])
         # The fringe under a half places the border between pixels, and takes its lung's side.
-        sides = kept[pieces] * (1 + on_left.view(np.uint8))
+        sides = kept.take(pieces) * (1 + on_left.view(np.uint8))
         sides = np.where(found, sides, _spread(sides))
         outline: Array = np.zeros(opinion.outline.shape, np.float32)
         outline[0][box], outline[1][box] = total * (sides == 1), total * (sides == 2)
@@ -102,10 +101,8 @@ def _spread(labels: Array) -> Array:
 
 def _settle_sides(piece: Array, on_left: Array) -> None:
     """A lung is in one piece, so a patch of one side amid the other belongs to the other."""
-    from scipy import ndimage
-
     size = np.count_nonzero(piece)
     for side in (True, False):
-        patches = ndimage.label(own := piece & (on_left == side))[0][own]
+        patches = pieces_of(own := piece & (on_left == side))[0][own]
         sizes = np.bincount(patches, minlength=1)
         on_left[own] = ((sizes == sizes.max()) & (sizes > _STRAY * size))[patches] == side

@@ -26,6 +26,8 @@ _OFFSETS = [-12.0, -3.0, 0.0, 3.0, 12.0]
 _SHAPE = (128, 160)
 # Air is 0, as is the padding of a convolution.
 _SCALING = Prepare(size=_SHAPE[1], channels=1, mean=0, std=0.5)
+# At 1, lungs come out 2% too small.
+_LUNG_WEIGHT = 1.4
 _RATES = (0.025, 0.006)
 
 
@@ -62,7 +64,9 @@ class _Learning(Learning):
     ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         lung, left = targets.sum(1, keepdim=True).clamp(max=1), targets[:, 1:]
         sides = (left / lung.clamp(min=1e-3)).clamp(max=1)
-        loss = binary_cross_entropy_with_logits(outputs["lung"], lung)
+        loss = binary_cross_entropy_with_logits(
+            outputs["lung"], lung, pos_weight=lung.new_tensor(_LUNG_WEIGHT)
+        )
         loss += 0.5 * binary_cross_entropy_with_logits(outputs["left"], sides, lung)
         right = ((outputs["lung"] > 0) == (lung > 0.5)).float().mean((1, 2, 3))
         return loss, right, right[:0]
