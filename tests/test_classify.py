@@ -113,6 +113,12 @@ def test_a_table_of_classes_scores_as_the_model_that_made_it(classifier, tmp_pat
     table.write_text("image,label\npatient0_x,cyst\n")
     with pytest.raises(MedquorumError, match="the class 'cyst'"):
         medquorum.evaluate(data, predictions=table)
+    rows = "".join(f"{f.stem},{f.parent.name},benign\n" for f in data.glob("*/*"))
+    table.write_text(f"file,label,pred\n{rows}")
+    assert medquorum.evaluate(data, predictions=table).confusion == bare.confusion
+    table.write_text(f"file,label,second reader\n{rows}")
+    with pytest.raises(MedquorumError, match="the title 'prediction'"):
+        medquorum.evaluate(data, predictions=table)
     assert medquorum.evaluate(data / "malignant", classifier).confusion == [[0, 0], [0, 6]]
 
 

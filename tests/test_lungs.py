@@ -96,10 +96,11 @@ def test_scans_that_hold_less_than_two_whole_lungs(threshold_model, tmp_path):
     empty = result(np.where(LABELS, 40, VOXELS).astype(np.int16))
     assert (empty.status, empty.message) == ("ok", "No lung was found.")
     assert not empty.mask.labels.any() and empty.measurements["volume_ml"] == 0
-    assert result(np.where(LABELS == 2, 40, VOXELS).astype(np.int16)).doubts == [
-        "No left lung was found."
-    ]
+    alone = result(np.where(LABELS == 1, 40, VOXELS).astype(np.int16))
+    assert alone.doubts == ["No right lung was found."] and len(alone.mesh().triangles)
     assert "cut off at the top of" in result(VOXELS[:8]).message
+    padded = np.pad(VOXELS[4:9], [(2, 2), (0, 0), (0, 0)], constant_values=-1024)
+    assert "cut off at the top and bottom" in result(padded).message
     single = result(VOXELS[7:8])
     assert single.status == "review" and dice(single.mask.labels == 2, LABELS[7:8] == 2) > 0.95
     with pytest.raises(MedquorumError, match="scout view"):
@@ -188,9 +189,25 @@ def test_masks_match_a_lung_model_whether_drawn_as_one_or_in_either_order(
     ]:
         scores = medquorum.evaluate(tmp_path / "two", threshold_model, label_map=names).scores
         assert scores["dice"]["mean"] == expected
+    medquorum.predict(tmp_path / "two", threshold_model, tmp_path / "masks")
+    assert (
+        medquorum.evaluate(tmp_path / "two", predictions=tmp_path / "masks").scores["dice"]["mean"]
+        == 1
+    )
 
 
-def test_only_both_lungs_get_the_lung_recipe(chests, site, tmp_path):
+def test_a_threshold_trains_on_fine_pixels_and_scattered_specks_have_a_surface(tmp_path):
+    for seed in range(6):
+        for name, volume in zip(("", "_seg"), chest(seed, (14, 80, 96)), strict=True):
+            nifti(tmp_path / "data" / f"{seed}{name}.nii", volume, np.diag([0.9, 0.9, 3, 1]))
+    card = medquorum.train(tmp_path / "data", tmp_path / "m.mqm", recipe="threshold").card
+    assert card.slices.spacing < 1 and card.held_out.scores["dice"].mean > 0.9
+    specks = np.zeros((6, 256, 256), np.uint8)
+    specks[2, 20, 20] = specks[3, 230, 230] = 1
+    assert len(mesh_of(Mask(specks, Grid(specks.shape, (3, 1, 1)))).triangles) == 24
+
+
+def test_only_both_lungs_get_the_lung_recipe(chests, tmp_path):
     assert holds_lungs(open_dataset(chests)) and holds_lungs(
         open_dataset(one_label(tmp_path / "a"))
     )
@@ -198,8 +215,8 @@ def test_only_both_lungs_get_the_lung_recipe(chests, site, tmp_path):
     nifti(tmp_path / "b" / "a.nii.gz", VOXELS)
     nifti(tmp_path / "b" / "a_seg.nii.gz", (VOXELS > 500).astype(np.uint8))
     assert not holds_lungs(open_dataset(tmp_path / "b"))
-    with pytest.raises(MedquorumError, match="holds no CT volumes"):
-        medquorum.train(site, tmp_path / "m.mqm", recipe="lungs")
+    with pytest.raises(MedquorumError, match="with both lungs drawn"):
+        medquorum.train(chests, tmp_path / "m.mqm", recipe="lungs", labels="1")
     with pytest.raises(MedquorumError, match="refine takes one of"):
         medquorum.train(chests, tmp_path / "m.mqm", settings=["refine=magic"])
 

@@ -18,17 +18,17 @@ _LUNG_HU = (-960, -450)
 _LEAST_ML = 150
 
 
-def holds_lungs(dataset: Dataset) -> bool:
+def holds_lungs(dataset: Dataset, least_ml: float = _LEAST_ML) -> bool:
     """Whether these are CTs with both lungs outlined whole, as one label or as one each."""
     count, first = len(dataset.outlined_labels().names), dataset.cases[0].survey
     if count > 2 or first.units != HOUNSFIELD or first.channels > 1:
         return False
     if dataset.choices.undrawn == "unlabelled":
         return False
-    amounts = _amounts(dataset)
+    amounts = _amounts(dataset, _LUNG_HU)
     sides, labels = amounts.sum(axis=0), amounts.sum(axis=1)
     apart = count == 1 or (len(set(amounts.argmax(axis=1))) == 2 and _one_sided(amounts))
-    return bool(apart and sides.min() > max(_LEAST_ML, 0.25 * sides.max()) and labels.all())
+    return bool(apart and sides.min() > max(least_ml, 0.25 * sides.max()) and labels.all())
 
 
 def with_sides(dataset: Dataset) -> Dataset:
@@ -37,7 +37,7 @@ def with_sides(dataset: Dataset) -> Dataset:
     if len(labels.names) == 1:
         return dataset
     if set(map(label_key, labels.names)) != set(map(label_key, SIDES)):
-        amounts = _amounts(dataset)
+        amounts = _amounts(dataset, (-np.inf, np.inf))
         if len(labels.names) > 2 or not _one_sided(amounts):
             raise MedquorumError(
                 f"The masks in {dataset.root} have the labels {listed(labels.names)}, which are "
@@ -54,8 +54,8 @@ def _one_sided(amounts: Array) -> bool:
     return bool(main.sum(axis=0).tolist() == [1, 1])
 
 
-def _amounts(dataset: Dataset) -> Array:
-    """Labels × sides of the body: the mean millilitres of what is as dense as lung."""
+def _amounts(dataset: Dataset, densities: tuple[float, float]) -> Array:
+    """Labels × sides of the body: the mean millilitres of labels with a median in `densities`."""
     count = len(dataset.outlined_labels().names)
 
     def measured(case: Case) -> Array:
@@ -67,7 +67,7 @@ def _amounts(dataset: Dataset) -> Array:
         middle, found = int(midline(voxels > -200)), np.zeros((count, 2))
         for number, own in enumerate(found, 1):
             region = labels == number
-            if region.any() and _LUNG_HU[0] < np.median(voxels[region]) < _LUNG_HU[1]:
+            if region.any() and densities[0] < np.median(voxels[region]) < densities[1]:
                 own[:] = region[..., :middle].sum(), region[..., middle:].sum()
         drawn = labels.max() != UNLABELLED
         return np.asarray(drawn * found * 4 * np.prod(scan.grid.upright_sizes()[1]) / 1000)

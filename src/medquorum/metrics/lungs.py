@@ -65,9 +65,16 @@ def edges_cutting(scan: Scan, mask: Mask) -> list[str]:
     labels, voxels = (scan.grid.upright.apply(each) for each in (mask.labels, scan.pixels[..., 0]))
     thickness, height, width = scan.grid.upright_sizes()[1]
     rows, columns = np.nonzero(_rim(voxels[:: max(1, len(voxels) // 4)]))
+
+    def at_end(order: int) -> float:
+        """Blank slices are padding, near which a network loses the lungs."""
+        blank = next((n for n, plane in enumerate(voxels[::order]) if np.ptp(plane)), 0)
+        ends = labels[::order][blank : blank + (3 if blank else 1)]
+        return float(max(map(np.count_nonzero, ends)) * height * width)
+
     areas = {
-        "top": np.count_nonzero(labels[-1]) * height * width,
-        "bottom": np.count_nonzero(labels[0]) * height * width,
+        "top": at_end(-1),
+        "bottom": at_end(1),
         "side": np.count_nonzero(labels[:, rows, columns]) * thickness * width,
     }
     return [edge for edge, area in areas.items() if area > _CUT_MM2]

@@ -66,7 +66,7 @@ class Opinion:
     count, from 0 to 1.
 
     `wanted` marks the planes that passed a gate. `refine` takes one plane's outline, and the scan's
-    own pixels there, to a finer outline.
+    own pixels there, to a finer outline. `missing` names the lungs that were not found.
 
     A classifier gives `probabilities` and `cutoffs` by class, and its heat maps as `outline`.
     With `one_view` it leaves out the mirror image.
@@ -86,6 +86,7 @@ class Opinion:
     features: Array | None = None
     wanted: Array | None = None
     refine: Callable[[Array, Array], Array] | None = None
+    missing: tuple[str, ...] = ()
     tiled: bool = False
     familiarity: float = 0.0
     support: float | None = None

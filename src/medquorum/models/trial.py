@@ -11,6 +11,8 @@ from medquorum.models import archive, vetting
 from medquorum.models.card import Card
 from medquorum.models.graph_rules import GraphError, check_graph
 from medquorum.models.model import Model
+from medquorum.models.steps.slices import PLANES
+from medquorum.models.steps.sweep import LARGEST_PLANE, SliceGate, Sweep
 from medquorum.scans.grid import Grid
 from medquorum.scans.intensities import modality_code
 from medquorum.scans.scan import Scan
@@ -26,7 +28,13 @@ def main() -> None:
             if name != archive.CARD:
                 check_graph(part)
         model = Model(contents, source, threads=1)
-        model.opinion(_noise_for(model.card))
+        noise = _noise_for(model.card)
+        model.opinion(noise)
+        # A gate could keep the noise from the graphs behind it.
+        steps = [step for step in model.card.steps if not isinstance(step, SliceGate)]
+        if steps != model.card.steps:
+            model.card = model.card.model_copy(update={"steps": steps})
+            model.opinion(noise)
     except Exception as error:
         reason = explain(error)[:300]
         reason = reason if isinstance(error, GraphError) else f"its trial run failed ({reason})"
@@ -38,7 +46,10 @@ def _noise_for(card: Card) -> Scan:
     random = np.random.default_rng(0)
     if card.slices is None:
         return Scan.from_array(random.integers(256, size=(256, 256, 3), dtype=np.uint8))
-    voxels = random.integers(-1000, 1000, (24, 24, 24, card.slices.sequences), dtype=np.int16)
+    shape = [24] * 3
+    if card.of_lungs or any(isinstance(step, Sweep) for step in card.steps):
+        shape = [2 if plane == card.slices.plane else LARGEST_PLANE for plane in PLANES]
+    voxels = random.integers(-1000, 1000, (*shape, card.slices.sequences), dtype=np.int16)
     return Scan(
         voxels,
         Grid(voxels.shape[:3], (card.slices.spacing,) * 3),

@@ -29,6 +29,7 @@ from medquorum.scans.mesh import Mesh, mesh_of
 from medquorum.scans.overlay import outlined
 from medquorum.scans.resizing import resized
 from medquorum.scans.scan import Mask, Scan
+from medquorum.scans.sides import SIDES
 from medquorum.scans.views import View
 
 
@@ -70,7 +71,7 @@ class Result:
         if self.agreement < agreement.REVIEW_BELOW:
             found.append(
                 "The outline is in doubt: agreement is low."
-                if self.labels_found()
+                if self.labels_found() or self.of_lungs
                 else "Nothing was outlined, but there may be a lesion."
             )
         if self.of_lungs and self.labels_found():
@@ -79,7 +80,11 @@ class Result:
                     f"The lungs are cut off at the {' and '.join(edges)} of the scan, so the "
                     "volumes are not the patient's."
                 )
-            found += [f"No {name} was found." for name in self.labels if name not in self._found]
+            found += [
+                f"No {name} was found."
+                for name in SIDES
+                if 2 * sum(name in each.missing for each in self.opinions) >= len(self.opinions)
+            ]
         return [*found, *self.scan.doubts]
 
     @property
@@ -191,16 +196,15 @@ class Panel:
             )
         return named[0] if named else None
 
-    def as_one_label(self, name: str) -> "Panel":
-        """With all of its labels merged."""
-        kept = (
-            (member.name, member.card.labels[number])
+    def renamed(self, names: Sequence[str]) -> "Panel":
+        """With a new name for each label, which may merge or drop some."""
+        renames = {
+            f"{member.name}:{member.card.labels[number]}": name
             for member, groups in zip(self.members, self._alignment.groups, strict=True)
-            for group in groups
+            for name, group in zip(names, groups, strict=True)
             for number in group
-        )
-        merged = {f"{member}:{label}": name for member, label in kept}
-        return Panel(self.members, self.fusion, LabelMap({**self.label_map.renames, **merged}))
+        }
+        return Panel(self.members, self.fusion, LabelMap({**self.label_map.renames, **renames}))
 
     def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result | Verdict:
         """Outline or classify a scan, a grey or RGB array, or a file.

@@ -118,7 +118,8 @@ class Example:
             for answer in answers[:12]
         ]
         solid = scan.is_volume and min(scan.grid.shape) > 1 and answers[0].labels.any()
-        surface = thumbnail(pictured(mesh_of(answers[0])), [], 360) if solid else None
+        mesh = mesh_of(answers[0]) if solid else None
+        surface = thumbnail(pictured(mesh), [], 360) if mesh and len(mesh.triangles) else None
         return cls(row, pictures, scan.is_volume, surface)
 
 

@@ -11,8 +11,8 @@ from medquorum.scans.overlay import COLOURS
 from medquorum.scans.resizing import bounds, resized, restacked
 from medquorum.scans.scan import Mask
 
-# Cells along a label's longest side. Lungs get about 3 mm.
-_CELLS = 90
+# Cells that a label fills. A lung gets about 3 mm.
+_CELLS = 70_000
 _HALF = 127.5
 
 
@@ -51,7 +51,9 @@ def mesh_of(mask: Mask) -> Mesh:
         box = bounds(region := labels == label)
         sides = np.array(region[box].shape)
         extent = sides * spacing
-        shape = np.minimum(sides, np.ceil(_CELLS * extent / extent.max())).astype(int).tolist()
+        # Scattered small lesions would vanish in cells that suit their joint extent.
+        cell = (max(1, np.count_nonzero(region)) * spacing.prod() / _CELLS) ** (1 / 3)
+        shape = np.minimum(sides, np.ceil(extent / cell)).astype(int).tolist()
         planes = [resized(plane * np.uint8(255), tuple(shape[1:])) for plane in region[box]]
         own, faces = _surface_net(np.pad(restacked(np.array(planes), shape[0]), 1))
         corner = [a.start + b.start for a, b in zip(outer, box, strict=True)]

@@ -27,6 +27,11 @@ def task_of(recipe: str | None) -> str | None:
 
 
 def recipe_for(dataset: Dataset, name: str | None) -> str:
+    if name in LUNG_RECIPES and dataset.labels and not holds_lungs(dataset, least_ml=0):
+        raise MedquorumError(
+            f"The recipe {name} needs CT volumes with both lungs drawn on every slice, which "
+            f"{dataset.root} seems to lack. Choose them with --labels, or use --recipe quick."
+        )
     if name and name != "default":
         return name
     return "lungs" if dataset.labels and holds_lungs(dataset) else "quick"

@@ -1,5 +1,6 @@
 """Whose classes `evaluate` scores: a panel with its members, or a table made elsewhere."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,7 +20,8 @@ from medquorum.scans.grid import Array
 # A class's place, and each class's probability.
 Vote = tuple[int, Array]
 
-_ANSWER_COLUMNS = ("prediction", "predicted", "predictedlabel", "predictedclass", "label", "class")
+_PREDICTED = re.compile(r"(y|model)?(pred|predicted|prediction|output|answer)s?(label|class)?")
+_SHARE = re.compile(r"probability[ _]+(.+)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -64,48 +66,66 @@ class ClassVoting:
 
 
 class ClassTable:
-    """A row for each picture, with its `label` and perhaps a `probability CLASS` for each class."""
+    """A row for each picture, with its class and perhaps a `probability CLASS` for each class.
+
+    `dataset` is the one given, with any further classes that the table could have answered.
+    """
 
     members: Sequence[range] = ()
     growth: Sequence[range] = ()
 
-    def __init__(self, path: Path, dataset: Dataset) -> None:
+    def __init__(self, path: Path, cases: Sequence[Case], dataset: Dataset) -> None:
         self._table = table = path / "results.csv" if path.is_dir() else path
-        self._classes = dataset.classes
-        index = NameIndex(case.name for case in dataset.everything)
-        self._rows = {
-            name: row
-            for sheet in read_sheets(table)
-            for name, row in join(table, sheet, index).items()
+        index, renamed = (
+            NameIndex(c.name for c in dataset.everything),
+            dataset.choices.label_map.new_name,
+        )
+        rows = {
+            n: row for sheet in read_sheets(table) for n, row in join(table, sheet, index).items()
         }
+        self._rows = {case.name: rows[case.name] for case in cases if case.name in rows}
         columns = dict.fromkeys(column for row in self._rows.values() for column in row)
-        answers = [c for name in _ANSWER_COLUMNS for c in columns if plain(c) == name]
-        if not answers:
+        self._shares = {c: renamed(found[1]) for c in columns if (found := _SHARE.fullmatch(c))}
+        known = [*dataset.classes, *self._shares.values()]
+        known += [name for case in dataset.everything if (name := case.entry.facts.label)]
+        spellings = {label_key(name): name for name in reversed(known)}
+
+        def column(title: str) -> dict[str, str]:
+            # results.csv puts an apostrophe before what a spreadsheet would take for a formula.
+            cells = ((n, row.get(title, "").removeprefix("'")) for n, row in self._rows.items())
+            return {name: renamed(cell) for name, cell in cells if cell}
+
+        answers = [c for c in columns if _PREDICTED.fullmatch(plain(c))] or [
+            c
+            for c in columns
+            if (own := set(column(c).values()))
+            and (plain(c) == "label" or all(label_key(each) in spellings for each in own))
+            and not c.startswith(("probability", "agreement"))
+        ]
+        if len(answers) != 1:
             raise MedquorumError(
-                f"Table {table} needs a column that names the pictures, such as "
-                f"{dataset.cases[0].name}, and a column label."
+                f"Table {table} needs a column that names the pictures, such as {cases[0].name}, "
+                "and one column of answers. Give that the title 'prediction'."
             )
-        self._places = {label_key(name): place for place, name in enumerate(self._classes)}
-        self._labels = {name: row.get(answers[0], "") for name, row in self._rows.items()}
+        self._labels = column(answers[0])
         for name, label in self._labels.items():
-            if label and label_key(label) not in self._places:
+            if label_key(label) not in spellings:
                 raise MedquorumError(
                     f"Table {table} gives {name} the class {label!r}. "
-                    f"Give it one of: {listed(self._classes)}."
+                    f"Give it one of: {listed(dataset.classes)}."
                 )
-        titled = {
-            label_key(column[len("probability") :].lstrip(" _")): column
-            for column in columns
-            if column.casefold().startswith("probability")
-        }
-        self._shares = [titled.get(label_key(name)) for name in self._classes]
+        used = [*dataset.classes, *self._shares.values(), *self._labels.values()]
+        self._places = {key: n for n, key in enumerate(dict.fromkeys(map(label_key, used)))}
+        self.dataset = dataset.for_labels([spellings[key] for key in self._places])
+        stated = set(map(label_key, self._shares.values()))
+        self._unstated = [place for key, place in self._places.items() if key not in stated]
         # The classes' probabilities add up to 1, so one may be left out.
-        self.has_probabilities = self._shares.count(None) <= 1 < len(self._classes)
+        self.has_probabilities = bool(stated) and len(self._unstated) <= 1
 
     def call(self, case: Case) -> Call:
         if not (label := self._labels.get(case.name)):
             raise MedquorumError(f"Table {self._table} gives {case.name} no single class. Add it.")
-        place, count = self._places[label_key(label)], len(self._classes)
+        place, count = self._places[label_key(label)], len(self._places)
         shares = self._stated(case) if self.has_probabilities else np.eye(count)[place]
         return Call((place, shares), np.ones(count), {})
 
@@ -113,19 +133,16 @@ class ClassTable:
         return case.entry.scan().as_8bit(3)
 
     def _stated(self, case: Case) -> Array:
-        row = self._rows[case.name]
-        problem = MedquorumError(
-            f"Table {self._table} gives {case.name} probabilities that are not shares of 1. "
-            "Write numbers such as 0.85."
-        )
-        try:
-            shares = np.array(
-                [float(row.get(c, "").replace(",", ".")) if c else 0 for c in self._shares]
+        row, shares = self._rows[case.name], np.zeros(len(self._places))
+        for column, name in self._shares.items():
+            number = re.fullmatch(r"\d*[.,]?\d+(e-?\d+)?", row.get(column, "").lower())
+            shares[self._places[label_key(name)]] += (
+                float(number[0].replace(",", ".")) if number else np.nan
             )
-        except ValueError:
-            raise problem from None
-        if None in self._shares:
-            shares[self._shares.index(None)] = max(0, 1 - shares.sum())
-        if not (shares.min() >= 0 and abs(shares.sum() - 1) < 0.02):
-            raise problem
+        shares[self._unstated] = max(0, 1 - shares.sum())
+        if not abs(shares.sum() - 1) < 0.02:
+            raise MedquorumError(
+                f"Table {self._table} gives {case.name} probabilities that are not shares of 1. "
+                "Write numbers such as 0.85."
+            )
         return np.asarray(shares / shares.sum())

@@ -7,8 +7,7 @@ from typing import Protocol
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import walk
 from medquorum.datasets.dataset import Case, Dataset
-from medquorum.datasets.label_map import DROPPED, LabelMap, label_key
-from medquorum.datasets.labels import Labels
+from medquorum.datasets.label_map import DROPPED, label_key
 from medquorum.datasets.layouts import Layout, match
 from medquorum.datasets.lungs import with_sides
 from medquorum.datasets.own_files import CUTOUTS, JOURNAL, VIEWS
@@ -41,13 +40,9 @@ def matched(dataset: Dataset, panel: Panel) -> tuple[Dataset, Panel]:
     """With the same labels. Lungs that were drawn as one are scored as one."""
     if panel.of_lungs and dataset.labels and len(panel.labels) == 2:
         if len(dataset.labels.names) == 1:
-            name = dataset.labels.names[0]
-            if label_key(name) in map(label_key, panel.labels):
-                dropped = {
-                    own: DROPPED for own in panel.labels if label_key(own) != label_key(name)
-                }
-                return dataset, Panel(panel.members, panel.fusion, LabelMap(dropped))
-            panel = panel.as_one_label("lungs")
+            key = label_key(dataset.labels.names[0])
+            alone = [name if label_key(name) == key else DROPPED for name in panel.labels]
+            panel = panel.renamed(alone if alone != [DROPPED] * 2 else ["lungs"] * 2)
         elif panel.labels == SIDES:
             dataset = with_sides(dataset)
     return dataset.for_labels(panel.labels), panel
@@ -73,11 +68,22 @@ class Voting:
         )
 
 
-class MaskFolder:
-    """Masks named after their scans, in the dataset's sub-folders or all in one."""
+def holds_classes(predictions: Path) -> bool:
+    """Whether it is a table, or a folder that `predict` wrote with a classifier."""
+    if not (predictions / JOURNAL).exists():
+        return predictions.is_file()
+    with open_journal(predictions) as journal:
+        return not any(row["mask"] for row in journal.rows())
 
-    def __init__(self, folder: Path, cases: list[Case], labels: Labels) -> None:
-        self._folder, self._labels = folder, labels
+
+class MaskFolder:
+    """Masks named after their scans, in the dataset's sub-folders or all in one.
+
+    `dataset` is the one given, with its labels matched to a lung model's if that made the masks.
+    """
+
+    def __init__(self, folder: Path, cases: list[Case], dataset: Dataset) -> None:
+        self._folder = folder
         if not folder.is_dir():
             raise MedquorumError(f"There is no folder of masks at {folder}. Check the name.")
         # What `predict` meant by each number, for the masks that it wrote.
@@ -86,6 +92,8 @@ class MaskFolder:
             with open_journal(folder) as journal:
                 rows = (row for row in journal.rows() if row["mask"])
                 self._predicted = {folder / row["mask"]: row.get("labels", []) for row in rows}
+        two = len(dataset.outlined_labels().names) == 2
+        self.dataset = with_sides(dataset) if two and SIDES in self._predicted.values() else dataset
         found = (f for f in walk(folder) if is_picture(f) or is_volume_file(f))
         masks = [
             f.relative_to(folder).as_posix()
@@ -124,7 +132,7 @@ class MaskFolder:
 
     def _numbers(self, case: Case, file: Path, found: set[str]) -> dict[str, int]:
         """The dataset's label for each value in a mask."""
-        labels, predicted = self._labels, self._predicted.get(file, [])
+        labels, predicted = self.dataset.outlined_labels(), self._predicted.get(file, [])
         if (
             predicted == SIDES
             and len(labels.names) == 1

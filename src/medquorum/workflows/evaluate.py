@@ -25,7 +25,7 @@ from medquorum.reports.evaluation import (
 from medquorum.reports.page import check_replaceable
 from medquorum.workflows.class_contenders import ClassTable, ClassVoting
 from medquorum.workflows.class_scoring import score_classes
-from medquorum.workflows.contenders import MaskFolder, Voting, matched
+from medquorum.workflows.contenders import MaskFolder, Voting, holds_classes, matched
 from medquorum.workflows.outline_scoring import score_outlines
 
 # Only to training: a panel refuses the scans that it is not for, and can be scored on one class.
@@ -58,7 +58,7 @@ def evaluate(
     lineage = {model for member in voters for model in member.lineage}
     if panel:
         choices = choices.for_model(panel.task, panel.labels, panel.sequences or ())
-    elif Path(predictions or "").is_file():
+    elif holds_classes(Path(predictions or "")):
         choices = replace(choices, task="classify")
     reuse_freed_memory()
 
@@ -85,12 +85,13 @@ def evaluate(
             "asked for, or copies of them. Evaluate on other cases."
         )
     if dataset.classes:
+        caller = ClassVoting(panel) if panel else ClassTable(Path(skip or ""), cases, dataset)
+        dataset = caller.dataset if isinstance(caller, ClassTable) else dataset
         about = dataset.positive(positive or (panel.positive if panel else None))
-        caller = ClassVoting(panel) if panel else ClassTable(Path(skip or ""), dataset)
         scoring = score_classes(dataset, cases, caller, about, progress)
     else:
-        drawn = dataset.outlined_labels()
-        contender = Voting(panel) if panel else MaskFolder(Path(skip or ""), cases, drawn)
+        contender = Voting(panel) if panel else MaskFolder(Path(skip or ""), cases, dataset)
+        dataset = contender.dataset if isinstance(contender, MaskFolder) else dataset
         scoring = score_outlines(dataset, cases, contender, progress, by_slice=True)
     unknown = ledger.unrecorded(lineage)
     evaluation = Evaluation(

@@ -9,6 +9,7 @@ from medquorum.scans.grid import Array
 _TENSION, _STIFFNESS, _PACE = 0.1, 0.1, 0.5
 _SMOOTHNESS = 0.2
 _ROUNDS, _STEPS = 8, 10
+_MOST_CONTOURS = 12
 
 
 def gradient_vector_flow(site: Site) -> Array:
@@ -41,7 +42,7 @@ def _settled(site: Site, field: Array) -> Array:
 
     forces = np.moveaxis(field / (np.linalg.norm(field, axis=2, keepdims=True) + 1e-9), 2, 0)
     region = np.zeros(site.seed.shape, np.uint8)
-    for contour in contours_of(site.seed):
+    for contour in sorted(contours_of(site.seed), key=len)[-_MOST_CONTOURS:]:
         points = contour[:, 0] @ np.array([1, 1j])
         for _ in range(_ROUNDS):
             points = _evened(points)

@@ -15,7 +15,7 @@ from medquorum.models.runtime import Graph
 from medquorum.scans.grid import Array
 from medquorum.scans.pieces import pieces_of
 from medquorum.scans.resizing import bounds
-from medquorum.scans.sides import by_side, midline
+from medquorum.scans.sides import SIDES, by_side, midline
 
 # Of a piece's size, under which a patch of the other side in it is a slip.
 _STRAY = 0.03
@@ -89,6 +89,9 @@ class Lungs(Part):
         outline: Array = np.zeros(opinion.outline.shape, np.float32)
         outline[0][box], outline[1][box] = total * (sides == 1), total * (sides == 2)
         opinion.outline = outline
+        opinion.missing = tuple(
+            name for n, name in enumerate(SIDES, 1) if not (sides[found] == n).any()
+        )
 
 
 def _spread(labels: Array) -> Array:

@@ -17,6 +17,9 @@ from medquorum.scans.grid import Array
 from medquorum.scans.resizing import resized
 from medquorum.scans.scan import Region, Scan
 
+# The trial run is at this size, and so speaks for every scan.
+LARGEST_PLANE = 512
+
 _STRIDE, _MARGIN = 32, 4
 _DARK = 70
 
@@ -58,6 +61,8 @@ class Sweep(Scaling):
             shape = seen.shape[1:]
             if self.size:
                 seen = resized(seen, (len(seen), self.size, self.size))
+            elif max(shape) > LARGEST_PLANE:
+                raise MedquorumError("the scan is wider than it can take. Check the voxel size")
             else:
                 seen = np.pad(seen, [(0, 0), *((0, -side % _STRIDE) for side in shape)])
             (found,) = graphs[self.graph](self.normalised(seen)[None])["outline"]

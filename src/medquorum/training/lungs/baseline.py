@@ -19,10 +19,8 @@ class PlainThreshold:
     def fit(self, job: Job) -> Trained:
         if job.parent or job.encoder:
             raise MedquorumError("A threshold takes no --from and no --encoder. Leave it out.")
-        spacings = [case.survey.spacing or [] for case in job.split.train if case.survey.is_volume]
-        thickness, spacing, _ = np.maximum(
-            np.min(spacings or [list(_FINEST)], axis=0), _FINEST
-        ).tolist()
+        spacings = [case.survey.spacing or [] for case in job.split.train]
+        thickness, spacing, _ = np.maximum(np.min(spacings, axis=0), _FINEST).tolist()
         slices = SLICES.model_copy(update={"spacing": spacing, "thickness": thickness})
         stacks = Stacks(job, slices=slices)
         examples = [

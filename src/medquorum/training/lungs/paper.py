@@ -68,7 +68,9 @@ class _Learning(Learning):
     def outputs(
         self, network: nn.Module, pictures: torch.Tensor, targets: torch.Tensor
     ) -> dict[str, torch.Tensor]:
-        return dict(network.losses(pictures, targets))  # type: ignore[operator]
+        # bfloat16 would round the boxes to whole pixels.
+        with torch.autocast(pictures.device.type, enabled=False):
+            return dict(network.losses(pictures, targets))  # type: ignore[operator]
 
     def judged(
         self, outputs: dict[str, torch.Tensor], targets: torch.Tensor

@@ -11,7 +11,6 @@ from medquorum.datasets.dataset import Case, each_case
 from medquorum.models.opinion import Planes
 from medquorum.models.steps import Slices
 from medquorum.scans.grid import Array
-from medquorum.scans.intensities import HOUNSFIELD
 from medquorum.scans.resizing import resized
 from medquorum.scans.scan import UNLABELLED
 from medquorum.scans.sides import by_side, midline
@@ -49,8 +48,6 @@ class Stacks:
     def __init__(self, job: Job, offsets: Sequence[float] = (0,), slices: Slices = SLICES) -> None:
         self.cases = job.split.train + job.split.validation
         self._offsets, dataset = np.array(offsets), job.dataset
-        if self.cases[0].survey.units != HOUNSFIELD or self.cases[0].survey.channels > 1:
-            raise MedquorumError(f"{dataset.root} holds no CT volumes. Leave out --recipe.")
 
         def load(case: Case) -> Chest:
             scan, mask = dataset.load(case)
