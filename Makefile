@@ -1,11 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench starter constraints
+.PHONY: demo test lint pytest bench starter constraints
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# pip would compile on one core, and the packages' own tests too. A few files need a newer Python.
+	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv src || true
 	touch $@
 
 demo: .venv/installed
@@ -17,7 +19,10 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-test: lint
+test: .venv/installed
+	$(MAKE) -j 2 lint pytest
+
+pytest: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 bench: .venv/installed

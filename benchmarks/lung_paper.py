@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from sklearn.metrics import f1_score
 
 import medquorum
-from benchmarks.lungs import STEPS, dice, lctsc, lung1, trained_without
+from benchmarks.lungs import STEPS, both, dice, lctsc, lung1, trained_without
 from benchmarks.study import RUNS, Study
-from medquorum import Mask, Panel, Scan
+from medquorum import Panel, Scan
 from medquorum.metrics.ranking import rank
 from medquorum.metrics.scoring import score_slices
 from medquorum.models.borders.regions import parzen_rounds
@@ -50,9 +50,7 @@ def lung_paper(study: Study) -> dict[str, object]:
         slices = [
             each.values
             for mask, (_, truth) in zip(masks, scans, strict=True)
-            for each in score_slices(
-                _both(truth, mask), _both(mask.labels, mask), ["lung"]
-            ).values()
+            for each in score_slices(both(truth, mask), both(mask.labels, mask), ["lung"]).values()
             if "dice" in each.values
         ]
         dices[name] = [each["dice"] for each in slices]
@@ -84,10 +82,6 @@ def _refined(model: os.PathLike, method: str) -> Panel:
     steps = [*member.card.steps[:-1], *refinement(method)]
     member.card = member.card.model_copy(update={"steps": steps})
     return panel
-
-
-def _both(labels: np.ndarray, like: Mask) -> Mask:
-    return Mask((labels > 0).astype(np.uint8), like.grid)
 
 
 def _draw(scan: Scan, labels: np.ndarray) -> None:

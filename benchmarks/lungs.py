@@ -11,9 +11,10 @@ from sklearn.metrics import f1_score
 
 import medquorum
 from benchmarks.study import RUNS, Study, written
-from medquorum import Scan
+from medquorum import Mask, Scan
 from medquorum.datasets.dataset import Case, open_dataset
 from medquorum.metrics.overlap import overlap_scores
+from medquorum.metrics.scoring import score_case
 from medquorum.scans.grid import Grid
 from medquorum.scans.resizing import restacked
 
@@ -46,6 +47,10 @@ def lung1(study: Study) -> tuple[Scan, np.ndarray]:
     return replace(scan, pixels=voxels, grid=grid), labels[..., 0]
 
 
+def both(labels: np.ndarray, like: Mask) -> Mask:
+    return Mask((labels > 0).astype(np.uint8), like.grid)
+
+
 def dice(truth: np.ndarray, found: np.ndarray) -> float:
     return round(overlap_scores(truth > 0, found > 0)["dice"], 4)
 
@@ -57,14 +62,13 @@ def left_out(study: Study) -> dict[str, object]:
     for case in dataset.cases:
         scan, truth = dataset.load(case)
         model = trained_without(study, case, "lungs", steps=STEPS)
-        panel, card = medquorum.load(model), medquorum.describe(model).card
-        baseline = medquorum.describe(trained_without(study, case, "threshold")).card
+        panel, baseline = map(medquorum.load, (model, trained_without(study, case, "threshold")))
         masks = (truth, panel.predict(scan).mask)
         slices.append([scan.grid.upright.apply(each.labels).any(axis=(1, 2)) for each in masks])
-        scores = {name: round(each.mean, 4) for name, each in card.held_out.scores.items()}
+        scores = score_case(truth, both(masks[1].labels, truth), ["lung"], in_mm=True).values
         found[case.name] = {
-            **{name: scores[name] for name in ("dice", "hd95", "surface_dice")},
-            "threshold": round(baseline.held_out.scores["dice"].mean, 4),
+            **{name: round(scores[name], 4) for name in ("dice", "hd95", "surface_dice")},
+            "threshold": dice(truth.labels, baseline.predict(scan).mask.labels),
             "abdomen, ml": panel.predict(abdomen).measurements["volume_ml"],
         }
     means = {

@@ -6,6 +6,7 @@ import huggingface_hub
 import numpy as np
 import pytest
 import tifffile
+import timm
 import torch
 from helpers import case, cli, graph, kinds, python, save, write_model
 from sklearn import metrics
@@ -21,7 +22,8 @@ from medquorum.models.graph_rules import check_graph
 from medquorum.models.steps import Classify, Prepare
 from medquorum.training import export
 from medquorum.training.classifiers import heads
-from medquorum.training.encoders import Encoder
+from medquorum.training.classifiers.search import PAPER
+from medquorum.training.encoders import Encoder, timm_network
 from medquorum.training.networks.dense import ACTIVATIONS, Dense, body_of
 
 
@@ -274,6 +276,16 @@ def test_the_search_ranks_pairs_and_skips_what_it_cannot_get(lab, tmp_path, monk
     )
     assert model.card.held_out.scores["sensitivity"].mean == 1
     assert model.card.steps[-1].cutoffs != model.card.steps[-1].priors
+
+
+def test_the_papers_extractors_exist_and_one_from_outside_the_hub_loads(tmp_path, monkeypatch):
+    xception, *_ = map(Encoder.named, PAPER)
+    saved = timm.create_model(xception.name).state_dict()
+    (tmp_path / "hub" / "checkpoints").mkdir(parents=True)
+    torch.save(saved, tmp_path / "hub" / "checkpoints" / xception.url.rpartition("/")[2])
+    monkeypatch.setenv("TORCH_HOME", str(tmp_path))
+    weights, _ = xception.load(None, medquorum.Progress())
+    assert torch.equal(timm_network(xception.name, weights, 96).conv1.weight, saved["conv1.weight"])
 
 
 def test_compare_runs_each_fold_once(lab, tmp_path):

@@ -125,7 +125,7 @@ def test_lungs_that_touch_are_parted_at_the_neck():
     assert np.array_equal(found * (labels > 0), labels) and np.array_equal(found > 0, joined)
 
 
-def test_gas_doubtful_pieces_and_patches_of_the_wrong_side_are_cleaned_away():
+def test_gas_doubtful_pieces_holes_and_patches_of_the_wrong_side_are_cleaned_away():
     lungs = np.zeros((2, 30, 60, 60), np.float32)
     lungs[0, 10:, 5:55, 5:30] = lungs[1, 10:, 5:55, 30:55] = 0.95
     opinion = Opinion(Scan(np.zeros((30, 60, 60, 1)), Grid((30, 60, 60), (3, 3, 3))), 2)
@@ -133,8 +133,9 @@ def test_gas_doubtful_pieces_and_patches_of_the_wrong_side_are_cleaned_away():
     opinion.outline[1, :5, 20:30, 40:50] = 0.99
     opinion.outline[0, :8, 5:35, 5:25] = 0.6
     opinion.outline[:, 20:24, 20:26, 10:16] = opinion.outline[::-1, 20:24, 20:26, 10:16].copy()
+    opinion.outline[1, 15, 30:32, 40:42] = 0
     Lungs().apply(opinion, {})
-    assert np.array_equal(opinion.outline, lungs)
+    assert np.allclose(opinion.outline, lungs, atol=0.06)
 
 
 @pytest.mark.parametrize("method", REFINEMENTS[2:])

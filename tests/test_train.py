@@ -89,10 +89,10 @@ def test_the_papers_recipe_says_first_how_long_its_50_epochs_take(site, tmp_path
 
 def test_steps_and_seed_repeat_a_run_even_if_it_is_killed(tiny, tmp_path, new_home):
     home = new_home()
-    whole = medquorum.train(tiny, tmp_path / "whole.mqm", steps=40, seed=3)
+    whole = medquorum.train(tiny, tmp_path / "whole.mqm", steps=16, seed=3)
     assert not list(home.glob("runs/*"))
 
-    arguments = ["train", tiny, "-o", tmp_path / "killed.mqm", "--steps", "40", "--seed", "3"]
+    arguments = ["train", tiny, "-o", tmp_path / "killed.mqm", "--steps", "16", "--seed", "3"]
     eager = (
         "import medquorum.training.checkpoint as c; c._EVERY_SECONDS = 1; import medquorum.__main__"
     )

@@ -173,6 +173,7 @@ def _write_page(
         charts=shown.charts,
         models=models,
         wording=wording,
+        counted=counted,
         growth=figures.growth_chart(*growth) if len(members) > 1 else None,
         curves=figures.curves_chart(curves) if curves else None,
     )

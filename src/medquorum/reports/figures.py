@@ -38,13 +38,11 @@ def growth_chart(names: Sequence[str], scores: Sequence[Mapping[str, Estimate]])
 
 
 def curves_chart(curves: Mapping[str, Sequence[CurvePoint]]) -> str:
-    outlines = any(p.validation_dice is not None for points in curves.values() for p in points)
-    watched = (
-        {"validation_dice": "Validation Dice"}
-        if outlines
-        else {"validation_accuracy": "Validation accuracy"}
-    )
-    fields = {"loss": "Training loss"} | watched
+    known = {"validation_dice": "Validation Dice", "validation_accuracy": "Validation accuracy"}
+    drawn = {
+        name for own in curves.values() for p in own for name in p.model_dump(exclude_none=True)
+    }
+    fields = dict([("loss", "Training loss"), *[e for e in known.items() if e[0] in drawn][:1]])
     figure, charts = side_by_side(list(fields.values()))
     for field, chart in zip(fields, charts, strict=True):
         for points in curves.values():

@@ -56,7 +56,8 @@ def in_brief(problems: Iterable[Problem], most: int = 4) -> list[str]:
 
 
 def headline(scores: Mapping[str, object]) -> list[str]:
-    outlines = ("dice", "hd95", "lesions_missed", "false_alarms")
+    third = "lesions_missed" if "lesions_missed" in scores else "surface_dice"
+    outlines = ("dice", "hd95", third, "false_alarms")
     classes = ("balanced_accuracy", "auc", "sensitivity", "specificity")
     return [
         metric for metric in (classes if "accuracy" in scores else outlines) if metric in scores

@@ -33,6 +33,9 @@ class Answers:
 
 
 class Contender(Protocol):
+    @property
+    def of_lungs(self) -> bool: ...
+
     def answers(self, case: Case, scan: Scan) -> Answers: ...
 
 
@@ -51,6 +54,10 @@ def matched(dataset: Dataset, panel: Panel) -> tuple[Dataset, Panel]:
 @dataclass(frozen=True)
 class Voting:
     panel: Panel
+
+    @property
+    def of_lungs(self) -> bool:
+        return self.panel.of_lungs
 
     def answers(self, case: Case, scan: Scan) -> Answers:
         # Leaving out the strangest cases would flatter the scores.
@@ -92,8 +99,9 @@ class MaskFolder:
             with open_journal(folder) as journal:
                 rows = (row for row in journal.rows() if row["mask"])
                 self._predicted = {folder / row["mask"]: row.get("labels", []) for row in rows}
+        self.of_lungs = SIDES in self._predicted.values()
         two = len(dataset.outlined_labels().names) == 2
-        self.dataset = with_sides(dataset) if two and SIDES in self._predicted.values() else dataset
+        self.dataset = with_sides(dataset) if two and self.of_lungs else dataset
         found = (f for f in walk(folder) if is_picture(f) or is_volume_file(f))
         masks = [
             f.relative_to(folder).as_posix()

@@ -7,7 +7,7 @@ from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
 from medquorum.datasets.dataset import Case, Dataset
 from medquorum.metrics.scoring import CaseScore, score_case, score_slices, summarise
-from medquorum.reports.evaluation import Example, Illustrations
+from medquorum.reports.evaluation import Example, Illustrations, Scores
 from medquorum.workflows.contenders import Contender
 from medquorum.workflows.scoring import Scoring, each_scored
 
@@ -36,6 +36,11 @@ def score_outlines(
 ) -> Scoring:
     labels = dataset.outlined_labels().names
     in_mm = all(case.survey.spacing for case in cases)
+
+    def summed(scores: Sequence[CaseScore], groups: Sequence[int]) -> Scores:
+        # A speck in the reference of a lung is no lesion.
+        unwanted = ("lesions_missed", "dismissed") if contender.of_lungs else ()
+        return {n: own for n, own in summarise(scores, groups).items() if n not in unwanted}
 
     def score(case: Case) -> _Scored:
         scan, truth = dataset.load(case)
@@ -70,12 +75,12 @@ def score_outlines(
     scored, failures = each_scored(score, cases, progress)
     groups = [each.case.group for each in scored]
     slices = [(each.case, *pair) for each in scored for pair in each.slices.items()]
-    per_slice = summarise([own for *_, own in slices], [case.group for case, *_ in slices])
+    per_slice = summed([own for *_, own in slices], [case.group for case, *_ in slices])
     return Scoring(
         [each.case for each in scored],
-        summarise([each.score for each in scored], groups),
-        [summarise(own, groups) for own in zip(*(each.members for each in scored), strict=True)],
-        [summarise(own, groups) for own in zip(*(each.growth for each in scored), strict=True)],
+        summed([each.score for each in scored], groups),
+        [summed(own, groups) for own in zip(*(each.members for each in scored), strict=True)],
+        [summed(own, groups) for own in zip(*(each.growth for each in scored), strict=True)],
         [_row(each) for each in scored],
         failures,
         sum(each.unlike for each in scored),

@@ -21,6 +21,8 @@ from medquorum.scans.sides import SIDES, by_side, midline
 _STRAY = 0.03
 # A piece of this many times the least volume is too large to drop for doubt alone.
 _LARGE = 50
+# Holes up to this size in a slice are vessels, and belong to the lung.
+_VESSEL_MM2 = 100
 
 
 class Threshold(Part):
@@ -70,6 +72,9 @@ class Lungs(Part):
         )
         right, left = opinion.outline[:, *box]
         total, on_left = (right + left).clip(0, 1), left > right
+        _fill_vessels(
+            total, on_left, _VESSEL_MM2 * extent[0] / len(opinion.outline[0]) / (1000 * voxel_ml)
+        )
         pieces, count = pieces_of(found := total > 0.5)
         numbers = pieces[found]
         sizes, shares, lefts = (
@@ -92,6 +97,20 @@ class Lungs(Part):
         opinion.missing = tuple(
             name for n, name in enumerate(SIDES, 1) if not (sides[found] == n).any()
         )
+
+
+def _fill_vessels(total: Array, on_left: Array, most_pixels: float) -> None:
+    for shares, sides in zip(total, on_left, strict=True):
+        contours, nesting = cv2.findContours(
+            (shares > 0.5).view(np.uint8), cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE
+        )
+        for number, contour in enumerate(contours):
+            if nesting[0, number, 3] >= 0 and cv2.contourArea(contour) < most_pixels:
+                column, row = contour[0, 0]
+                cv2.drawContours(shares, [contour], 0, 1, cv2.FILLED)
+                cv2.drawContours(
+                    sides.view(np.uint8), [contour], 0, int(sides[row, column]), cv2.FILLED
+                )
 
 
 def _spread(labels: Array) -> Array:
