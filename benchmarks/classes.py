@@ -112,7 +112,7 @@ def paper(study: Study) -> dict[str, object]:
     """BREAKHIS names another folder, such as the full 400× set, and MINUTES each run's budget.
 
     The sweeps are of the paper's method or, with SWEEP=all, of its baselines too. Their runs get
-    half the time.
+    a third of the time.
     """
     folder = Path(os.environ.get("BREAKHIS") or study.root / "histology" / "breakhis-100x")
     swept = PAPER_RECIPES if os.environ.get("SWEEP") == "all" else PAPER_RECIPES[:1]
@@ -129,7 +129,7 @@ def paper(study: Study) -> dict[str, object]:
         f"{part}, split by {by}": medquorum.compare(
             folder,
             output=RUNS / f"paper-{part}-by-{by}",
-            minutes=float(os.environ.get("MINUTES", 2)) / (2 if "sweep" in arguments else 1),
+            minutes=float(os.environ.get("MINUTES", 2)) / (3 if "sweep" in arguments else 1),
             folds=1,
             patient_from=patients,
             **arguments,

@@ -20,7 +20,7 @@ from medquorum.datasets.options import Choices
 from medquorum.metrics.surface import surface_scores
 from medquorum.models import archive
 from medquorum.models.graph_rules import check_graph
-from medquorum.models.opinion import Opinion
+from medquorum.models.opinion import Opinion, Planes
 from medquorum.models.steps import Lungs, Network, Prepare, Refine
 from medquorum.scans.grid import Grid, Placement
 from medquorum.scans.mesh import mesh_of
@@ -101,6 +101,18 @@ def test_scans_that_hold_less_than_two_whole_lungs(threshold_model, tmp_path):
     assert "cut off at the top of" in result(VOXELS[:8]).message
     padded = np.pad(VOXELS[4:9], [(2, 2), (0, 0), (0, 0)], constant_values=-1024)
     assert "cut off at the top and bottom" in result(padded).message
+    blanked = VOXELS.copy()
+    blanked[7] = -1024
+    for voxels, doubt in [
+        (blanked, "break off"),
+        (VOXELS.clip(-900), "windowed"),
+        (np.where((LABELS == 2) & (np.arange(40)[:, None] > 15), 40, VOXELS), "under half"),
+    ]:
+        assert doubt in result(voxels).message
+    small = nifti(tmp_path / "small.nii", VOXELS, AFFINE / [3, 3, 3, 1])
+    series(tmp_path / "slab", slices(VOXELS, ImageType=["DERIVED", "SECONDARY", "AXIAL", "MINIP"]))
+    for scan, doubt in ((small, "mm wide"), (tmp_path / "slab", "projection")):
+        assert doubt in medquorum.load(threshold_model).predict(scan).message
     single = result(VOXELS[7:8])
     assert single.status == "review" and dice(single.mask.labels == 2, LABELS[7:8] == 2) > 0.95
     with pytest.raises(MedquorumError, match="scout view"):
@@ -134,8 +146,13 @@ def test_gas_doubtful_pieces_holes_and_patches_of_the_wrong_side_are_cleaned_awa
     opinion.outline[0, :8, 5:35, 5:25] = 0.6
     opinion.outline[:, 20:24, 20:26, 10:16] = opinion.outline[::-1, 20:24, 20:26, 10:16].copy()
     opinion.outline[1, 15, 30:32, 40:42] = 0
+    opinion.planes = Planes(np.full((30, 60, 60, 1), 200, np.uint8))
+    # Dark and faint: a recess that hangs from the lung, and gas that does not.
+    for place in (np.s_[6:10, 45:50, 45:50], np.s_[:4, 45:55, 35:55]):
+        opinion.planes.pixels[place], opinion.outline[1][place] = 30, 0.05
+    lungs[1, 6:10, 45:50, 45:50] = 1
     Lungs().apply(opinion, {})
-    assert np.allclose(opinion.outline, lungs, atol=0.06)
+    assert np.array_equal(opinion.outline > 0.5, lungs > 0.5)
 
 
 @pytest.mark.parametrize("method", REFINEMENTS[2:])
@@ -288,6 +305,7 @@ def test_the_starter_on_real_scans_without_torch(new_home, tmp_path):
     panel, scan = medquorum.load("lung-ct"), medquorum.read(LUNG1)
     assert panel.predict(DATA / "lung" / "abdomen-no-lung.nii.gz").measurements["volume_ml"] < 20
     scan.pixels[:, np.hypot(*np.indices((512, 512)) - 256) > 110] = -3024
-    assert "cut off at the side" in panel.predict(scan).message
+    cut = panel.predict(scan)
+    assert "cut off at the side" in cut.message and cut.measurements["percent_below_950"] < 4
     with pytest.raises(MedquorumError, match="members used all 6 cases"):
         medquorum.evaluate(DATA / "lung" / "lctsc", "lung-ct")

@@ -28,7 +28,7 @@ def score_lines(columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str | No
 
 def held_out_lines(card: Card) -> list[str]:
     if not card.held_out:
-        return ["No held-out scores."]
+        return ["No held-out scores: no test case was new to it and its ancestors."]
     held_out = card.held_out.model_dump()
     caveat = "; overlap unknown" if held_out["overlap"] == "unknown" else ""
     heading = f"Held out (split by {held_out['split_by']}{caveat})"

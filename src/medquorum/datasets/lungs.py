@@ -41,7 +41,8 @@ def with_sides(dataset: Dataset) -> Dataset:
         if len(labels.names) > 2 or not _one_sided(amounts):
             raise MedquorumError(
                 f"The masks in {dataset.root} have the labels {listed(labels.names)}, which are "
-                "not a right and a left lung. Choose with --labels, or merge with --label-map."
+                "not a right and a left lung alike in all cases. "
+                "Choose with --labels, or merge with --label-map."
             )
         swapped = amounts[0, 1] > amounts[0, 0]
         dataset = replace(dataset, labels=replace(labels, names=SIDES[:: -1 if swapped else 1]))

@@ -32,8 +32,9 @@ def _mismatch(card: Card, scan: Scan) -> tuple[str, str] | None:
         values = "in Hounsfield units" if card.units == HOUNSFIELD else "with their geometry"
         return "a picture", f"volumes {values}. Give the DICOM series or a volume file"
     if card.units and card.units != scan.units:
+        told = "" if scan.modality else " or, if these are CT values, say --modality CT"
         return f"not known to be in {card.units}", (
-            f"{card.units}. Give the original series or, if these are CT values, say --modality CT"
+            f"{card.units}, in which air is near -1000. Give the original series{told}"
         )
     if scan.units and not card.units and modality != scan.modality:
         return f"CT in {scan.units}", "other volumes. Use a model for CT"

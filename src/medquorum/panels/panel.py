@@ -13,7 +13,7 @@ from medquorum.base.files import PathLike
 from medquorum.base.machine import cores, in_parallel
 from medquorum.datasets.label_map import GivenMap, LabelMap, label_key
 from medquorum.metrics.lesions import measure
-from medquorum.metrics.lungs import edges_cutting, measure_lungs
+from medquorum.metrics.lungs import measure_lungs
 from medquorum.models.looks import unlike
 from medquorum.models.model import Model, load_model
 from medquorum.models.opinion import Opinion
@@ -21,6 +21,7 @@ from medquorum.panels import agreement
 from medquorum.panels.alignment import align
 from medquorum.panels.folder import member_files
 from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence
+from medquorum.panels.lung_checks import lung_doubts
 from medquorum.panels.verdict import Verdict
 from medquorum.scans.finding import read
 from medquorum.scans.grid import Array
@@ -74,17 +75,10 @@ class Result:
                 if self.labels_found() or self.of_lungs
                 else "Nothing was outlined, but there may be a lesion."
             )
-        if self.of_lungs and self.labels_found():
-            if edges := edges_cutting(self.scan, self.mask):
-                found.append(
-                    f"The lungs are cut off at the {' and '.join(edges)} of the scan, so the "
-                    "volumes are not the patient's."
-                )
-            found += [
-                f"No {name} was found."
-                for name in SIDES
-                if 2 * sum(name in each.missing for each in self.opinions) >= len(self.opinions)
-            ]
+        if self.of_lungs:
+            lacking = [name for opinion in self.opinions for name in opinion.missing]
+            missing = [name for name in SIDES if 2 * lacking.count(name) >= len(self.opinions)]
+            found += lung_doubts(self.scan, self.mask, missing)
         return [*found, *self.scan.doubts]
 
     @property

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
@@ -37,10 +38,13 @@ def score_outlines(
     labels = dataset.outlined_labels().names
     in_mm = all(case.survey.spacing for case in cases)
 
-    def summed(scores: Sequence[CaseScore], groups: Sequence[int]) -> Scores:
+    def apt(figures: dict[str, Any]) -> dict[str, Any]:
         # A speck in the reference of a lung is no lesion.
-        unwanted = ("lesions_missed", "dismissed") if contender.of_lungs else ()
-        return {n: own for n, own in summarise(scores, groups).items() if n not in unwanted}
+        unwanted = ("lesions", "lesions_missed", "dismissed") if contender.of_lungs else ()
+        return {name: own for name, own in figures.items() if name not in unwanted}
+
+    def summed(scores: Sequence[CaseScore], groups: Sequence[int]) -> Scores:
+        return apt(summarise(scores, groups))
 
     def score(case: Case) -> _Scored:
         scan, truth = dataset.load(case)
@@ -81,12 +85,12 @@ def score_outlines(
         summed([each.score for each in scored], groups),
         [summed(own, groups) for own in zip(*(each.members for each in scored), strict=True)],
         [summed(own, groups) for own in zip(*(each.growth for each in scored), strict=True)],
-        [_row(each) for each in scored],
+        [apt(_row(each)) for each in scored],
         failures,
         sum(each.unlike for each in scored),
         illustrate,
         {"distance_unit": "mm" if in_mm else "px", "per_slice": per_slice or None},
-        [{"scan": case.name, "slice": index, **own.values} for case, index, own in slices],
+        [{"scan": case.name, "slice": index, **apt(own.values)} for case, index, own in slices],
     )
 
 

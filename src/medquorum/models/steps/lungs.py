@@ -1,6 +1,5 @@
 """The steps that know what lungs are. Their labels are the right lung and the left."""
 
-import math
 from collections.abc import Mapping
 from typing import Literal
 
@@ -13,6 +12,7 @@ from medquorum.models.opinion import Opinion
 from medquorum.models.part import Part
 from medquorum.models.runtime import Graph
 from medquorum.scans.grid import Array
+from medquorum.scans.padding import padding_of
 from medquorum.scans.pieces import pieces_of
 from medquorum.scans.resizing import bounds
 from medquorum.scans.sides import SIDES, by_side, midline
@@ -21,6 +21,9 @@ from medquorum.scans.sides import SIDES, by_side, midline
 _STRAY = 0.03
 # A piece of this many times the least volume is too large to drop for doubt alone.
 _LARGE = 50
+_JOINED = 0.75
+# Of 255. What is no brighter holds no tissue at all, as in the airways.
+_GAS = 4
 # Holes up to this size in a slice are vessels, and belong to the lung.
 _VESSEL_MM2 = 100
 
@@ -51,52 +54,60 @@ class Threshold(Part):
 class Lungs(Part):
     """Keep the pieces that make up the lungs in three dimensions, and have them measured as such.
 
-    A piece stays if the network is `sure` of it on average, if it holds `least_ml`, and if it has
-    `least_share` of the largest on its side. Bowel gas and stray air fail one of these.
+    Voxels that are `dark`, of 255, join a piece even at a `faint` probability, as in a recess
+    that looks like gas on its own slice. A piece stays if the network is `sure` of its core on
+    average, and the core holds `least_ml` and `least_share` of the largest on its side. Bowel gas
+    and stray air fail one of these.
     """
 
     step: Literal["lungs"] = "lungs"
+    dark: int = Field(default=100, ge=0, le=255)
+    faint: float = Field(default=0.01, gt=0, le=0.5)
     sure: float = Field(default=0.8, ge=0, le=1)
     least_ml: float = Field(default=6, ge=0)
     least_share: float = Field(default=0.1, ge=0, le=1)
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        if opinion.outline.ndim != 4 or len(opinion.outline) != 2:
-            raise MedquorumError("its output is not a right and a left lung")
+        shape = opinion.outline.shape
+        if opinion.planes.axis or shape != (2, *opinion.planes.pixels.shape[:3]):
+            raise MedquorumError("its output is not a right and a left lung on axial planes")
         extent = np.multiply(*opinion.scan.grid.upright_sizes())
-        voxel_ml = math.prod(extent / opinion.outline.shape[1:]) / 1000
-        # A thin slab holds only part of each piece.
-        least = self.least_ml / voxel_ml * min(1, extent[0] / 60)
+        voxel = extent / shape[1:]
         box = bounds(
-            np.array([right + left > 0.1 for right, left in zip(*opinion.outline, strict=True)])
+            np.array([r + left > self.faint for r, left in zip(*opinion.outline, strict=True)])
         )
         right, left = opinion.outline[:, *box]
         total, on_left = (right + left).clip(0, 1), left > right
-        _fill_vessels(
-            total, on_left, _VESSEL_MM2 * extent[0] / len(opinion.outline[0]) / (1000 * voxel_ml)
-        )
-        pieces, count = pieces_of(found := total > 0.5)
-        numbers = pieces[found]
+        _fill_vessels(total, on_left, _VESSEL_MM2 / voxel[1:].prod())
+        levels = opinion.planes.pixels[..., 0]
+        if not levels[0, 0, 0]:
+            total *= ~padding_of(levels)[1:-1, 1:-1][box[1:]]
+        core, airy = total > 0.5, (levels[box] > _GAS) & (levels[box] < self.dark)
+        found = core | ((total > self.faint) & airy)
+        pieces, count = pieces_of(found)
+        numbers = pieces[core]
         sizes, shares, lefts = (
             np.bincount(numbers, weights, count + 1)
-            for weights in (None, total[found], on_left[found])
+            for weights in (None, total[core], on_left[core])
         )
+        # A thin slab holds only part of each piece.
+        least = 1000 * self.least_ml / voxel.prod() * min(1, extent[0] / 60)
         sound = (sizes >= least) & ((shares >= self.sure * sizes) | (sizes >= _LARGE * least))
         by_sides = np.array([sizes - lefts, lefts]) * sound
         largest = by_sides.max(axis=1, keepdims=True)
         kept = ((by_sides > 0) & (by_sides >= self.least_share * largest)).any(axis=0)
-        for number in np.flatnonzero(kept & (lefts > 0) & (lefts < sizes)):
+        for number in np.flatnonzero(kept):
             place = bounds(piece := pieces == number)
             _settle_sides(piece[place], on_left[place])
+
+        total[found & ~core] = _JOINED
         # The fringe under a half places the border between pixels, and takes its lung's side.
         sides = kept.take(pieces) * (1 + on_left.view(np.uint8))
+        opinion.missing = tuple(name for n, name in enumerate(SIDES, 1) if n not in sides)
         sides = np.where(found, sides, _spread(sides))
-        outline: Array = np.zeros(opinion.outline.shape, np.float32)
+        outline: Array = np.zeros(shape, np.float32)
         outline[0][box], outline[1][box] = total * (sides == 1), total * (sides == 2)
         opinion.outline = outline
-        opinion.missing = tuple(
-            name for n, name in enumerate(SIDES, 1) if not (sides[found] == n).any()
-        )
 
 
 def _fill_vessels(total: Array, on_left: Array, most_pixels: float) -> None:
@@ -124,6 +135,8 @@ def _spread(labels: Array) -> Array:
 def _settle_sides(piece: Array, on_left: Array) -> None:
     """A lung is in one piece, so a patch of one side amid the other belongs to the other."""
     size = np.count_nonzero(piece)
+    if np.count_nonzero(piece & on_left) in (0, size):
+        return
     for side in (True, False):
         patches = pieces_of(own := piece & (on_left == side))[0][own]
         sizes = np.bincount(patches, minlength=1)

@@ -1,5 +1,6 @@
 """DICOM frames as scans: each by itself, or stacked into a volume by their places."""
 
+import re
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from medquorum.scans.source import Sequences, Source
 
 # Positions are written with few decimals, so gaps differ a little in every series.
 _EVEN = 0.05
+_PROJECTED = re.compile(r"(?<![A-Z])(MIP|(MIN|MAX)[ _]?IP)(?![A-Z])")
 
 
 class Slice(NamedTuple):
@@ -62,6 +64,8 @@ class DicomVolume(Source):
         shape = (len(self.slices), options["rows"], options["columns"])
         check_size(self.name, shape[1] * shape[2], shape[0])
         placement, doubts = self._placement()
+        if _PROJECTED.search(first.image_type):
+            doubts += ("It is an intensity projection, whose values are not the tissue's.",)
         voxels = self._voxels(shape)
         kinds = {each.frame.units for each in self.slices}
         # Without rescale tags, only the values can tell whether they are calibrated.

@@ -103,7 +103,7 @@ class MaskRCNNParzen:
             SLICES,
             SliceGate(graph=_GATE, prepare=_GATE_INPUT),
             Sweep(graph=GRAPH, offsets=[0], **_INPUT.model_dump(include={"size", "mean", "std"})),
-            Lungs(sure=0),
+            Lungs(dark=0, sure=0),
             *last,
         ]
         trained = session.trained(export(network, as_input([example], _INPUT)), steps, None)
