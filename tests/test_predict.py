@@ -64,7 +64,7 @@ def test_a_second_run_does_only_what_changed(model, tmp_path):
 def test_an_interrupted_batch_resumes(model, tmp_path):
     class Interrupt(medquorum.Progress):
         def update(self, stage, fraction, seconds_left=None):
-            if fraction > 0.5:
+            if fraction >= 0.5:
                 raise KeyboardInterrupt
 
     for number in range(20):

@@ -95,11 +95,11 @@ def test_saved_masks_score_as_the_model_does(lung_model, tmp_path):
         tmp_path / "data", predictions=tmp_path / "out", labels="left", **names
     )
     assert left.scores["dice"] == direct.scores["dice left"]
-    assert (tmp_path / "report" / "report.html").read_text().count("image/jpeg") == 1
+    assert (tmp_path / "report" / "report.html").read_text().count("image/jpeg") == 2
 
 
-def test_scans_that_a_model_is_not_for_are_refused(lung_model, trained, tmp_path):
-    picture = case(0)[0]
+def test_scans_that_a_model_is_not_for_are_refused(lung_model, tmp_path):
+    picture, trained = case(0)[0], write_model(tmp_path / "site.mqm", modality="US")
     for model, file, reason in [
         (trained, series(tmp_path / "ct", slices(VOXELS)), "is CT, but the model site is for US"),
         (trained, nifti(tmp_path / "ct.nii", VOXELS), "is CT, but"),
