@@ -1,7 +1,7 @@
 """Whose classes `evaluate` scores: a panel with its members, or a table made elsewhere."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -76,38 +76,20 @@ class ClassTable:
 
     def __init__(self, path: Path, cases: Sequence[Case], dataset: Dataset) -> None:
         self._table = table = path / "results.csv" if path.is_dir() else path
-        index, renamed = (
-            NameIndex(c.name for c in dataset.everything),
-            dataset.choices.label_map.new_name,
-        )
+        index = NameIndex(case.name for case in dataset.everything)
         rows = {
             n: row for sheet in read_sheets(table) for n, row in join(table, sheet, index).items()
         }
         self._rows = {case.name: rows[case.name] for case in cases if case.name in rows}
-        columns = dict.fromkeys(column for row in self._rows.values() for column in row)
-        self._shares = {c: renamed(found[1]) for c in columns if (found := _SHARE.fullmatch(c))}
+        self._renamed = dataset.choices.label_map.new_name
+        titles = list(dict.fromkeys(title for row in self._rows.values() for title in row))
+        self._shares = {
+            t: self._renamed(found[1]) for t in titles if (found := _SHARE.fullmatch(t))
+        }
         known = [*dataset.classes, *self._shares.values()]
         known += [name for case in dataset.everything if (name := case.entry.facts.label)]
         spellings = {label_key(name): name for name in reversed(known)}
-
-        def column(title: str) -> dict[str, str]:
-            # results.csv puts an apostrophe before what a spreadsheet would take for a formula.
-            cells = ((n, row.get(title, "").removeprefix("'")) for n, row in self._rows.items())
-            return {name: renamed(cell) for name, cell in cells if cell}
-
-        answers = [c for c in columns if _PREDICTED.fullmatch(plain(c))] or [
-            c
-            for c in columns
-            if (own := set(column(c).values()))
-            and (plain(c) == "label" or all(label_key(each) in spellings for each in own))
-            and not c.startswith(("probability", "agreement"))
-        ]
-        if len(answers) != 1:
-            raise MedquorumError(
-                f"Table {table} needs a column that names the pictures, such as {cases[0].name}, "
-                "and one column of answers. Give that the title 'prediction'."
-            )
-        self._labels = column(answers[0])
+        self._labels = self._column(self._answer_title(titles, spellings, cases[0]))
         for name, label in self._labels.items():
             if label_key(label) not in spellings:
                 raise MedquorumError(
@@ -131,6 +113,27 @@ class ClassTable:
 
     def picture(self, case: Case) -> Array:
         return case.entry.scan().as_8bit(3)
+
+    def _column(self, title: str) -> dict[str, str]:
+        # results.csv puts an apostrophe before what a spreadsheet would take for a formula.
+        cells = ((name, row.get(title, "").removeprefix("'")) for name, row in self._rows.items())
+        return {name: self._renamed(cell) for name, cell in cells if cell}
+
+    def _answer_title(self, titles: Sequence[str], keys: Collection[str], example: Case) -> str:
+        """Where a table also holds the truth, only a title can tell which column is which."""
+
+        def holds_classes(title: str) -> bool:
+            own = set(map(label_key, self._column(title).values()))
+            is_number = title.casefold().startswith(("probability", "agreement"))
+            return bool(own) and not is_number and (plain(title) == "label" or own <= set(keys))
+
+        predicted = [title for title in titles if _PREDICTED.fullmatch(plain(title))]
+        if len(found := predicted or list(filter(holds_classes, titles))) != 1:
+            raise MedquorumError(
+                f"Table {self._table} needs a column that names the pictures, such as "
+                f"{example.name}, and one column of answers. Give that the title 'prediction'."
+            )
+        return found[0]
 
     def _stated(self, case: Case) -> Array:
         row, shares = self._rows[case.name], np.zeros(len(self._places))

@@ -21,6 +21,7 @@ from medquorum.scans.sides import SIDES, by_side, midline
 _STRAY = 0.03
 # A piece of this many times the least volume is too large to drop for doubt alone.
 _LARGE = 50
+# The probability that a voxel gets on joining.
 _JOINED = 0.75
 # Of 255. What is no brighter holds no tissue at all, as in the airways.
 _GAS = 4
