@@ -62,8 +62,8 @@ def compare(
     if dataset.classes:
         dataset.positive(positive)
     settings = {value: {swept: value} if swept not in ("", _SHARE) else {} for value in values}
-    for name, value in product(names, values):
-        find_method(task, recipe_for(dataset, name), settings[value])
+    for recipe, value in product([recipe_for(dataset, name) for name in names], values):
+        find_method(task, recipe, settings[value])
     shared = {"data": Path(data).absolute(), "minutes": minutes, "steps": steps, "epochs": epochs}
     shared |= {"positive": positive, "where": where, "seed": seed, **options, "task": task}  # type: ignore[dict-item]
     contents = [

@@ -27,7 +27,6 @@ _FROM_SEED: dict[str, Callable[[regions.Site], Array]] = {
     "vfc": snakes.vector_field_convolution,
 }
 _MOST_PIXELS = 60
-_PULL = 1.0
 
 
 class Refine(Part):
@@ -83,9 +82,9 @@ def _by_density(shares: Array, values: Array, pixel: float) -> Array:
     """Unsure pixels lean by their value, about the mean along the border, so its size holds."""
     doubt = shares * (1 - shares)
     weight = float(doubt.sum())
-    if not weight or not shares.any():
+    if not weight:
         return shares
     smooth = cv2.GaussianBlur(values, (0, 0), min(0.6 / pixel, 3))
     border, inside = (float(np.vdot(w, smooth) / w.sum()) for w in (doubt, shares))
     lean = ((smooth - border) * ((inside - border) / ((inside - border) ** 2 + 1e-3))).clip(-1, 1)
-    return np.asarray(shares + _PULL * doubt * (lean - float(np.vdot(doubt, lean)) / weight))
+    return np.asarray(shares + doubt * (lean - float(np.vdot(doubt, lean)) / weight))
