@@ -30,7 +30,7 @@ bench: .venv/installed
 	$(BIN)/python -m benchmarks "$(DATA)" $(ONLY)
 
 starter: .venv/installed
-	$(BIN)/python scripts/build_starter.py "$(DATA)"
+	for each in $(or $(ONLY),ultrasound lung); do $(BIN)/python -m scripts.$${each}_starter "$(DATA)" || exit; done
 
 # GPU libraries differ between platforms, and follow from the version of torch.
 constraints:

@@ -65,7 +65,7 @@ def sites(study: Study) -> dict[str, object]:
     }
 
 
-def _members(study: Study, fold: int) -> list[Path]:
+def members(study: Study, fold: int) -> list[Path]:
     return [study.model(site) for site in (f"busi{fold}", *SCANNERS)]
 
 
@@ -74,10 +74,10 @@ def panel(study: Study) -> dict[str, object]:
     for fusion in ("quorum", "majority", "mean"):
         rows = {
             "busi": [
-                r for n in FOLDS for r in rows_of(study, f"busi{n}", _members(study, n), fusion)
+                r for n in FOLDS for r in rows_of(study, f"busi{n}", members(study, n), fusion)
             ]
         }
-        rows |= {site: rows_of(study, site, _members(study, 0), fusion) for site in OTHER_SITES}
+        rows |= {site: rows_of(study, site, members(study, 0), fusion) for site in OTHER_SITES}
         found[fusion] = {site: figures(own) for site, own in rows.items()}
         if fusion == "quorum":
             found["agreement"] = failure_detection([row for own in rows.values() for row in own])
@@ -85,7 +85,7 @@ def panel(study: Study) -> dict[str, object]:
 
 
 def pooled(study: Study) -> dict[str, object]:
-    contenders = {"panel": _members(study, 0), "pooled": [study.pooled_model()]}
+    contenders = {"panel": members(study, 0), "pooled": [study.pooled_model()]}
     return {
         site: {name: figures(rows_of(study, site, models)) for name, models in contenders.items()}
         for site in ("busi0", *OTHER_SITES)

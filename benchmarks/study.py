@@ -88,17 +88,26 @@ class Study:
         name = site if minutes is None else f"{site}-{minutes}min"
         return _trained(name, self.folder(site), self.split(site), minutes)
 
+    def stepped(self, name: str, site: str, *options: object) -> Path:
+        """A site's model with options of its own."""
+        return made(name, "train", self.folder(site), "--split", self.split(site), *options)
+
     def pooled_model(self) -> Path:
         """One model on the training cases of the first panel's three members, for their time."""
-        folder = RUNS / "pool"
+        return _trained("pooled", *self.pool(), 15)
+
+    def pool(self, *more: str) -> tuple[Path, Path]:
+        """Those cases and any of `more` sites in one folder, and their split."""
+        name = "-".join(["pool", *more])
+        folder = RUNS / name
         folder.mkdir(exist_ok=True)
         sides = {}
-        for site in ("busi0", *SCANNERS):
+        for site in ("busi0", *SCANNERS, *more):
             link = folder / self.folder(site).name
             if not link.exists():
                 link.symlink_to(self.folder(site))
-            sides |= {f"{link.name}/{name}": side for name, side in self.sides(site).items()}
-        return _trained("pooled", folder, written(RUNS / "pooled.csv", sides), 15)
+            sides |= {f"{link.name}/{own}": side for own, side in self.sides(site).items()}
+        return folder, written(RUNS / f"{name}.csv", sides)
 
 
 def written(table: Path, sides: dict[str, str]) -> Path:
@@ -107,12 +116,18 @@ def written(table: Path, sides: dict[str, str]) -> Path:
 
 
 def _trained(name: str, folder: Path, split: Path, minutes: float | None) -> Path:
-    model = RUNS / f"{name}.mqm"
-    if not model.exists():
+    if not (RUNS / f"{name}.mqm").exists():
         # Each run pays for reading the folder and finding its copies, as a first run does.
         shutil.rmtree(RUNS / "home" / "cache", ignore_errors=True)
-        budget = ["--minutes", minutes] if minutes else []
-        seconds = timed(MEDQUORUM, "train", folder, "--split", split, "-o", model, *budget)
+    budget = ["--minutes", minutes] if minutes else []
+    return made(name, "train", folder, "--split", split, *budget)
+
+
+def made(name: str, *arguments: object) -> Path:
+    """The model that a command writes, which is run only if that is not there yet."""
+    model = RUNS / f"{name}.mqm"
+    if not model.exists():
+        seconds = timed(MEDQUORUM, *arguments, "-o", model)
         model.with_suffix(".seconds").write_text(f"{seconds:.1f}")
     return model
 

@@ -1,6 +1,7 @@
 """The errors and problems that users see."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Literal
 
 
@@ -10,6 +11,17 @@ class MedquorumError(Exception):
 
 class RefusedModelError(MedquorumError):
     """A model file that must not run."""
+
+
+class DistrustedError(RefusedModelError):
+    """Its signer was trusted once. `absence` is what a panel says as it goes on without it."""
+
+    def __init__(self, path: Path, signer: str) -> None:
+        self.absence = f"{path.stem} has no vote: you no longer trust its signer, {signer}."
+        super().__init__(
+            f"Refused {path}: you no longer trust its signer, {signer}. "
+            "To undo that, use: medquorum trust add"
+        )
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import typer
 
 import medquorum
 from medquorum.base.errors import MedquorumError, explain
-from medquorum.cli import manage, output, verbs
+from medquorum.cli import manage, output, sharing, verbs
 
 
 def _group(summary: str) -> typer.Typer:
@@ -25,10 +25,19 @@ app = _group(
     "Train on your own medical images, share one signed model file, and vote as a panel. "
     "For research use. Every command takes --json and --debug."
 )
-for verb in (verbs.inspect, verbs.train, verbs.predict, verbs.evaluate, verbs.compare, verbs.demo):
+for verb in (
+    verbs.inspect,
+    verbs.train,
+    verbs.predict,
+    verbs.evaluate,
+    verbs.compare,
+    sharing.merge,
+    sharing.report,
+    verbs.demo,
+):
     app.command()(verb)
 for name, summary, commands in (
-    ("model", "Look into a model file.", manage.MODEL),
+    ("model", "Look into a model file, audit one, or import one.", manage.MODEL),
     ("panel", "Change a panel folder.", manage.PANEL),
     ("trust", "Choose whose models may run here.", manage.TRUST),
 ):

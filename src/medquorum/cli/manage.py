@@ -8,6 +8,7 @@ from typer import Argument, Exit, Option
 
 import medquorum
 from medquorum import starters
+from medquorum.cli import sharing
 from medquorum.cli.options import LabelMap
 from medquorum.cli.output import note, show, table
 
@@ -45,11 +46,13 @@ def panel_remove(panel: Folder, member: Annotated[str, Argument(help="A member's
 def panel_list(panel: Folder) -> None:
     """List a panel's members."""
     from medquorum.cli.summaries import member_lines
+    from medquorum.panels.membership import votes_in
 
     members, problems = medquorum.panel_list(panel)
     for problem in problems:
         note(problem.message)
-    show({"members": members, "problems": problems}, member_lines(members))
+    votes = votes_in(panel, members)
+    show({"members": members, "votes": votes, "problems": problems}, member_lines(members, votes))
     raise Exit(1 if problems else 0)
 
 
@@ -72,7 +75,10 @@ def trust_add(
 
 def trust_remove(signer: Annotated[str, Argument(help="A name or a key.")]) -> None:
     """Stop accepting a signer's models."""
-    show({"removed": medquorum.distrust(signer)}, [f"No longer trusting {signer}."])
+    show(
+        {"removed": medquorum.distrust(signer)},
+        [f"No longer trusting {signer}. Their models have lost their votes in every panel here."],
+    )
 
 
 def trust_list() -> None:
@@ -83,6 +89,11 @@ def trust_list() -> None:
 
 Commands = dict[str, Callable[..., None]]
 
-MODEL: Commands = {"show": model_show}
-PANEL: Commands = {"add": panel_add, "remove": panel_remove, "list": panel_list}
+MODEL: Commands = {"show": model_show, "import": sharing.model_import, "audit": sharing.model_audit}
+PANEL: Commands = {
+    "add": panel_add,
+    "remove": panel_remove,
+    "list": panel_list,
+    "fit": sharing.panel_fit,
+}
 TRUST: Commands = {"key": trust_key, "add": trust_add, "remove": trust_remove, "list": trust_list}

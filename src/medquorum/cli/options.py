@@ -11,7 +11,17 @@ _ABOUT = "Reading the scans"
 
 Data = Annotated[Path, Argument(help="A folder or zip of scans and masks.")]
 Output = Annotated[Path, Option("--output", "-o", help="The folder to write to.")]
-MODEL = Option("--model", "-m", help="A model file, a panel folder or lung-ct. Repeats.")
+MODEL = Option(
+    "--model", "-m", help="A model file, a panel folder, breast-ultrasound or lung-ct. Repeats."
+)
+ModelOutput = Annotated[Path, Option("--output", "-o", help="The .mqm file to write.")]
+StartFrom = Annotated[Path | None, Option("--from", help="A model to continue from.")]
+Minutes = Annotated[float | None, Option(help="Time for the whole command (5 by default).")]
+Steps = Annotated[int | None, Option(help="Run this many steps, repeatably.")]
+Seed = Annotated[int, Option(help="Seeds the weights and the augmentation.")]
+Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: a GPU if present.")]
+Credit = Annotated[list[str] | None, Option(help="A credit for the card. Repeats.")]
+Sensitivity = Annotated[float | None, Option(help="Set the threshold for this, such as 0.95.")]
 Fusion = Annotated[str | None, Option(metavar="NAME", help="quorum (default), majority or mean.")]
 Encoder = Annotated[
     Path | None, Option(metavar="FILE", help="The pretrained encoder, where there is no network.")

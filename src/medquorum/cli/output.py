@@ -13,6 +13,11 @@ from medquorum.base.text import duration
 if TYPE_CHECKING:
     import rich.progress
 
+# Python's own start-up, which is all processor time, counts against --minutes too.
+STARTED = time.monotonic() - time.process_time()
+
+_MOST_NOTES = 20
+
 as_json = False
 
 
@@ -26,6 +31,15 @@ def show(document: object, lines: Iterable[str]) -> None:
 
 def note(message: str) -> None:
     print(_harmless(message), file=sys.stderr, flush=True)
+
+
+def note_failures(messages: Sequence[str]) -> None:
+    # Every frame of a loop fails alike.
+    messages = list(dict.fromkeys(messages))
+    for message in messages[:_MOST_NOTES]:
+        note(message)
+    if len(messages) > _MOST_NOTES:
+        note(f"{len(messages) - _MOST_NOTES} more are listed in the output.")
 
 
 def table(rows: Sequence[Sequence[object]]) -> list[str]:

@@ -1,39 +1,110 @@
 """Cards and evaluations as lines of text."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from medquorum.base.text import counted, duration
 from medquorum.cli.output import table
-from medquorum.models.card import Card
+from medquorum.models.card import Audit, Card, HeldOut
 from medquorum.models.model import ModelInfo
 from medquorum.reports import wording
 from medquorum.reports.evaluation import Evaluation
 
+if TYPE_CHECKING:
+    from medquorum.reports.study import Study
+    from medquorum.workflows.fit import Fitting
+
 _BARS = "▁▂▃▄▅▆▇█"
 
 
-def score_lines(columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str | None) -> list[str]:
-    def cell(metric: str, scores: Mapping[str, Any]) -> str:
+def score_lines(
+    columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str | None, signed: Collection[str] = ()
+) -> list[str]:
+    """The lines that `signed` names hold differences."""
+
+    def cell(metric: str, name: str, scores: Mapping[str, Any]) -> str:
         if not (estimate := scores.get(metric)):
             return ""
-        return f"{wording.value(metric, estimate['mean'])} ({wording.interval(metric, estimate)})"
+        mean = wording.value(metric, estimate["mean"], name in signed)
+        return f"{mean} ({wording.interval(metric, estimate, name in signed)})"
 
-    metrics = wording.headline(columns[0][1])
+    metrics = wording.headline_of(scores for _, scores in columns)
     header = ["", *(wording.title(metric, unit) for metric in metrics)]
     return table(
-        [header, *([name, *(cell(m, scores) for m in metrics)] for name, scores in columns)]
+        [header, *([name, *(cell(m, name, own) for m in metrics)] for name, own in columns)]
     )
 
 
-def held_out_lines(card: Card) -> list[str]:
-    if not card.held_out:
+def held_out_lines(given: HeldOut | None, title: str = "Held out") -> list[str]:
+    if not given:
         return ["No held-out scores: no test case was new to it and its ancestors."]
-    held_out = card.held_out.model_dump()
+    held_out = given.model_dump()
     caveat = "; overlap unknown" if held_out["overlap"] == "unknown" else ""
-    heading = f"Held out (split by {held_out['split_by']}{caveat})"
+    heading = f"{title} (split by {held_out['split_by']}{caveat})"
     columns = {heading: held_out["scores"], "Colour only": held_out["colour_baseline"]}
     return score_lines([(n, own) for n, own in columns.items() if own], held_out["distance_unit"])
+
+
+def likeness_lines(card: Card) -> list[str]:
+    if not card.against_teachers:
+        return []
+    scores = {name: each.model_dump() for name, each in card.against_teachers.items()}
+    scores.pop("hd95", None)
+    return score_lines([("Against its teachers' answers", scores)], None)
+
+
+def audit_lines(audit: Audit) -> list[str]:
+    auc, hits = audit.auc.model_dump(), audit.hit_rate.model_dump()
+    few = " With under 100 others, that rate is rough." * (audit.others < 100)
+    return [
+        f"Membership test on {counted(audit.members, 'training case')} and {audit.others} others: "
+        f"AUC {auc['mean']:.3f} ({wording.interval('auc', auc)}); at 1% false positives, "
+        f"{hits['mean']:.1%} ({wording.interval('dismissed', hits)}) are found.{few}",
+        wording.leak_in_words(audit),
+    ]
+
+
+def privacy_lines(card: Card) -> list[str]:
+    if private := card.privacy:
+        return [
+            f"Differentially private for each {private.unit}, with epsilon {private.epsilon:g} and "
+            f"delta {private.delta:g}. The card holds no scores, counts or curves."
+        ]
+    return audit_lines(card.audit) if card.audit else []
+
+
+def fitting_lines(fitting: "Fitting") -> list[str]:
+    rows = [["Member", "Weight", "Alone", "Adds", ""]]
+    for each in fitting.members:
+        gain = each.adds and f"{each.adds['mean']:+z.3f} ({wording.interval('', each.adds, True)})"
+        note = f"No vote: {each.note}." if each.note else ""
+        rows.append([each.name, f"{each.weight:.2f}", f"{each.alone:.3f}", gain or "", note])
+    own = fitting.thresholds
+    changes = [
+        *[f"the log-odds of a lesion move by {own.lean:+g}"] * bool(own.lean),
+        *[f"outlines are cut at {own.cut:g}"] * (own.cut != 0.5),
+        *(
+            f"the cut-off of {name} is {times:.2g} times as high"
+            for name, times in own.cutoffs.items()
+        ),
+    ]
+    return [
+        f"Fitted on {counted(fitting.cases, 'case')}. Scores are {fitting.measure}.",
+        "",
+        *table(rows),
+        "",
+        f"Thresholds: {'; '.join(changes) or 'unchanged, as no other was clearly better'}.",
+        f"On these same cases the panel goes from {fitting.before:.3f} to {fitting.after:.3f}.",
+    ]
+
+
+def study_lines(study: "Study") -> list[str]:
+    lines = list(study.caveats)
+    for title, own in study.tables().items():
+        signed = [each.name for each in own if own is study.differences]
+        columns = [(each.name, each.scores) for each in own]
+        lines += ["", title, *score_lines(columns, study.distance_unit, signed)]
+    return [*lines, "", study.methods, ""]
 
 
 def model_lines(info: ModelInfo) -> list[str]:
@@ -53,22 +124,29 @@ def model_lines(info: ModelInfo) -> list[str]:
         ("Labels", ", ".join(card.labels)),
         *([("Positive", card.positive + target)] if card.positive else []),
         ("Steps", " > ".join(step.step for step in card.steps)),
-        *(("Ancestor", ancestor) for ancestor in card.ancestors),
+        *(("Teacher", each) for each in card.teachers),
+        *(("Averaged", each) for each in card.averaged),
+        *(
+            ("Ancestor", each)
+            for each in card.ancestors
+            if each not in card.teachers + card.averaged
+        ),
+        *([("Has seen", ", ".join(card.public_sets))] if card.public_sets else []),
     ]
     for side, count in (card.counts or {}).items():
         patients = f", {counted(count.patients, 'patient')}" if count.patients else ""
         normal = f", {count.normal} normal" if card.task == "segment" else ""
         rows.append((side.title(), f"{counted(count.cases, 'case')}{normal}{patients}"))
     if run := card.run:
-        length = (
-            f"{run.steps} steps ({run.epochs} epochs)" if run.steps else run.head or "a linear head"
-        )
-        rows.append(
-            (
-                "Run",
-                f"recipe {run.recipe}, {length}, seed {run.seed}",
-            )
-        )
+        facts = [
+            f"recipe {run.recipe}",
+            run.steps and f"{run.steps} steps",
+            run.epochs and f"{run.epochs} epochs",
+            run.head,
+            run.seed is not None and f"seed {run.seed}",
+            *(f"{name} {value}" for name, value in run.settings.items()),
+        ]
+        rows.append(("Run", ", ".join(str(each) for each in facts if each)))
         if dice := [p.validation_dice for p in run.curves if p.validation_dice is not None]:
             bars = "".join(_BARS[int(7.99 * min(max(each, 0), 1))] for each in dice)
             rows.append(("Curve", f"validation Dice {dice[0]:.2f} {bars} {dice[-1]:.2f}"))
@@ -76,7 +154,8 @@ def model_lines(info: ModelInfo) -> list[str]:
         machine = f"{cost.device}, {counted(cost.threads, 'thread')}, {cost.precision}"
         rows.append(("Cost", f"{duration(cost.seconds)}, {cost.peak_memory_mb} MB ({machine})"))
     rows += [("Credit", " ".join(credit.split())) for credit in card.credits]
-    return [*table(rows), "", *held_out_lines(card)]
+    scores = held_out_lines(card.held_out) if card.held_out else []
+    return [*table(rows), "", *scores, *likeness_lines(card), *privacy_lines(card)]
 
 
 def _input_of(card: Card) -> str:
@@ -89,11 +168,11 @@ def _input_of(card: Card) -> str:
     )
 
 
-def member_lines(members: Sequence[ModelInfo]) -> list[str]:
+def member_lines(members: Sequence[ModelInfo], votes: Sequence[float | str]) -> list[str]:
     rows: list[list[object]] = [
-        ["Member", "Id", "Signer", "Recipe", "Cases", "Normal", "Own score"]
+        ["Member", "Id", "Signer", "Recipe", "Cases", "Normal", "Own score", "Vote"]
     ]
-    for member in members:
+    for member, vote in zip(members, votes, strict=True):
         card = member.card
         count = (card.counts or {}).get("train")
         scores = card.held_out.scores if card.held_out else {}
@@ -106,6 +185,7 @@ def member_lines(members: Sequence[ModelInfo]) -> list[str]:
                 card.run.recipe if card.run else "",
                 *((count.cases, count.normal) if count else ("", "")),
                 f"{dice.mean:.3f}" if dice else "",
+                f"none: {vote}" if isinstance(vote, str) else f"{vote:g}",
             ]
         )
     return table(rows) if members else ["The panel has no members."]
@@ -115,7 +195,13 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
     normal = f" ({evaluation.normal_cases} normal)" if evaluation.task == "segment" else ""
     lines = [f"Scored {counted(evaluation.cases, 'case')}{normal}."]
     if evaluation.left_out_as_used:
-        lines.append(f"Left out {counted(evaluation.left_out_as_used, 'case')} that a member used.")
+        used = counted(evaluation.left_out_as_used, "case")
+        lines.append(f"Left out {used} that a member or the panel's fit used.")
     lines += [f"Sensitivity is about {evaluation.positive}."] * bool(evaluation.positive)
     lines += evaluation.caveats()
-    return [*lines, "", *score_lines(evaluation.columns(), evaluation.distance_unit), ""]
+    columns, signed, verdict = evaluation.columns(), [], []
+    if against := evaluation.against:
+        signed, verdict = [f"{columns[0][0]} less that"], [against.verdict()]
+        columns += [(f"Against {against.name}", against.scores), (signed[0], against.differences)]
+    columns += [(f"{each.name} ({each.cases})", each.scores) for each in evaluation.subgroups]
+    return [*lines, "", *score_lines(columns, evaluation.distance_unit, signed), "", *verdict]

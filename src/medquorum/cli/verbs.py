@@ -2,7 +2,6 @@
 
 import time
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -12,15 +11,11 @@ from typer import Argument, Option
 import medquorum
 from medquorum.base.text import counted, duration
 from medquorum.cli import options
-from medquorum.cli.output import Terminal, note, show, table
+from medquorum.cli.output import STARTED, Terminal, note_failures, show, table
 
 if TYPE_CHECKING:
     from medquorum.reports.evaluation import Evaluation
     from medquorum.reports.inspection import Inspection
-
-# Python's own start-up, which is all processor time, counts against --minutes too.
-_STARTED = time.monotonic() - time.process_time()
-_MOST_NOTES = 20
 
 
 @options.with_reading
@@ -46,39 +41,38 @@ def inspect(
 @options.with_reading
 def train(
     data: options.Data,
-    output: Annotated[Path, Option("--output", "-o", help="The .mqm file to write.")],
+    output: options.ModelOutput,
     recipe: Annotated[
         str | None,
         Option(
             metavar="NAME",
-            help="To outline: quick, unet. For lungs: lungs, maskrcnn-parzen, threshold. "
+            help="To outline: quick, thorough, unet, attention-unet, parsenet, fcn. "
+            "For lungs: lungs, maskrcnn-parzen, threshold. "
             "To classify: quick, search, mvit-bilstm, vgg16, resnet50, cnn, lstm. "
             "Default: lungs for lungs in CT, and else quick.",
         ),
     ] = None,
-    start_from: Annotated[Path | None, Option("--from", help="A model to continue from.")] = None,
-    minutes: Annotated[
-        float | None, Option(help="Time for the whole command (5 by default).")
-    ] = None,
-    steps: Annotated[int | None, Option(help="Run this many steps, repeatably.")] = None,
+    start_from: options.StartFrom = None,
+    minutes: options.Minutes = None,
+    steps: options.Steps = None,
     epochs: Annotated[int | None, Option(help="Run this many epochs, repeatably.")] = None,
     where: options.Where = None,
     split: options.Split = None,
     settings: options.Settings = None,
     positive: options.Positive = None,
-    sensitivity: Annotated[
-        float | None, Option(help="Set the threshold for this, such as 0.95.")
+    sensitivity: options.Sensitivity = None,
+    epsilon: Annotated[
+        float | None, Option(help="Train with differential privacy, such as 8.")
     ] = None,
-    seed: Annotated[int, Option(help="Seeds the weights and the augmentation.")] = 0,
+    delta: Annotated[float | None, Option(help="With --epsilon. Default: 0.00001.")] = None,
+    seed: options.Seed = 0,
     encoder: options.Encoder = None,
-    device: Annotated[
-        str | None, Option(help="cpu, cuda or mps. Default: a GPU if present.")
-    ] = None,
-    credit: Annotated[list[str] | None, Option(help="A data credit for the card. Repeats.")] = None,
+    device: options.Device = None,
+    credit: options.Credit = None,
     **reading: Any,
 ) -> None:
     """Train on a folder and write a signed model file. Run it again to resume."""
-    from medquorum.cli.summaries import held_out_lines
+    from medquorum.cli.summaries import held_out_lines, privacy_lines
 
     with Terminal() as progress:
         training = medquorum.train(
@@ -94,19 +88,24 @@ def train(
             settings=settings or (),
             positive=positive,
             sensitivity=sensitivity,
+            epsilon=epsilon,
+            delta=delta,
             seed=seed,
             encoder=encoder,
             device=device,
             credits=credit or (),
             progress=progress,
-            started=_STARTED,
+            started=STARTED,
             **reading,
         )
-    wrote = f"Wrote {output} in {duration(time.monotonic() - _STARTED)}."
+    wrote = f"Wrote {output} in {duration(time.monotonic() - STARTED)}."
     columns = ["extractor", "classifier", "f1", "accuracy", "settings", "note"]
     ranked = [[row.get(each, "") for each in columns] for row in training.ranking if "f1" in row]
     ranking = [*table([[each.capitalize() for each in columns], *ranked]), ""] if ranked else []
-    show(training, [*ranking, *held_out_lines(training.card), wrote])
+    show(
+        training,
+        [*ranking, *held_out_lines(training.held_out), *privacy_lines(training.card), wrote],
+    )
     raise typer.Exit(1 if training.problems else 0)
 
 
@@ -146,7 +145,7 @@ def predict(
             tile_mm=tile_mm,
             progress=progress,
         )
-    _note_failures([row["message"] for row in done.failed])
+    note_failures([row["message"] for row in done.failed])
     tally = Counter(row["status"] for row in done.rows)
     statuses = ", ".join(f"{count} {status}" for status, count in tally.items())
     resumed = f" ({done.resumed} already done)" if done.resumed else ""
@@ -162,6 +161,15 @@ def evaluate(
     predictions: Annotated[
         Path | None, Option(help="Score this folder of masks, or table of classes, instead.")
     ] = None,
+    against: Annotated[
+        Path | None, Option(help="Compare case by case with a model, or with masks or classes.")
+    ] = None,
+    by: Annotated[
+        list[str] | None, Option(metavar="COLUMN", help="Also score its subgroups. Repeats.")
+    ] = None,
+    share: Annotated[
+        bool, Option("--share", help="Also write summary.json, signed and fit to send out.")
+    ] = False,
     fusion: options.Fusion = None,
     positive: options.Positive = None,
     where: options.Where = None,
@@ -175,6 +183,9 @@ def evaluate(
             model or None,
             output,
             predictions=predictions,
+            against=against,
+            by=by or (),
+            share=share,
             positive=positive,
             fusion=fusion,
             where=where or (),
@@ -182,7 +193,7 @@ def evaluate(
             progress=progress,
             **reading,
         )
-    _present(evaluation, output)
+    _present(evaluation, output, share)
 
 
 @options.with_reading
@@ -223,7 +234,7 @@ def compare(
             progress=progress,
             **reading,
         )
-    _note_failures([problem.message for problem in done.problems])
+    note_failures([problem.message for problem in done.problems])
     show(done, [*table(done.table()), "", *done.findings(), f"See {output / 'comparison.html'}"])
     raise typer.Exit(1 if done.problems else 0)
 
@@ -253,18 +264,10 @@ def _inspection_lines(found: "Inspection") -> list[str]:
     return lines + (["", f"See {found.contact_sheet}"] if found.contact_sheet else [])
 
 
-def _present(evaluation: "Evaluation", folder: Path) -> None:
+def _present(evaluation: "Evaluation", folder: Path, shared: bool = False) -> None:
     from medquorum.cli.summaries import evaluation_lines
 
-    _note_failures([problem.message for problem in evaluation.problems])
-    show(evaluation, [*evaluation_lines(evaluation), f"See {folder / 'report.html'}"])
+    note_failures([problem.message for problem in evaluation.problems])
+    sending = [f"Only {folder / 'summary.json'} is fit to leave this site."] * shared
+    show(evaluation, [*evaluation_lines(evaluation), f"See {folder / 'report.html'}", *sending])
     raise typer.Exit(1 if evaluation.problems else 0)
-
-
-def _note_failures(messages: Sequence[str]) -> None:
-    # Every frame of a loop fails alike.
-    messages = list(dict.fromkeys(messages))
-    for message in messages[:_MOST_NOTES]:
-        note(message)
-    if len(messages) > _MOST_NOTES:
-        note(f"{len(messages) - _MOST_NOTES} more are listed in the output.")

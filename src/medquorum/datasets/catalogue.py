@@ -99,9 +99,9 @@ class Listing:
 
 
 def list_folder(
-    path: Path, skip: Path | None, sequences: Sequence[str] | None, *, drawings: bool = True
+    path: Path, skip: Sequence[Path], sequences: Sequence[str] | None, *, drawings: bool = True
 ) -> Listing:
-    """List a folder, an archive or one file, less the sub-folder `skip`.
+    """List a folder, an archive or one file, less the sub-folders in `skip`.
 
     Sequences are joined, and narrowed to `sequences`, unless that is None.
     """
@@ -111,9 +111,10 @@ def list_folder(
     root = folder or path.parent
     files, problems = files_in(folder) if folder else ([path], [])
     files = without_own(files)
-    if skip and skip.resolve() != root.resolve() and skip.resolve().is_relative_to(root.resolve()):
-        inner = root / skip.resolve().relative_to(root.resolve())
-        files = [file for file in files if not file.is_relative_to(inner)]
+    for skipped in map(Path.resolve, skip):
+        if skipped != root.resolve() and skipped.is_relative_to(root.resolve()):
+            inner = root / skipped.relative_to(root.resolve())
+            files = [file for file in files if not file.is_relative_to(inner)]
     found = find_scans(files, named=not folder)
     documents = read_documents(found.others, drawings=drawings)
     found.problems += problems + documents.problems
@@ -157,7 +158,7 @@ class Catalogue:
         return chosen
 
 
-def catalogue(path: Path, choices: Choices | None = None, skip: Path | None = None) -> Catalogue:
+def catalogue(path: Path, choices: Choices | None = None, skip: Sequence[Path] = ()) -> Catalogue:
     choices = choices or Choices()
     listing = list_folder(path, skip, choices.sequences)
     root, found = listing.root, listing.found

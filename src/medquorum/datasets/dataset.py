@@ -147,12 +147,23 @@ def open_dataset(
     where: Where = (),
     choices: Choices | None = None,
     progress: Progress = SILENT,
-    skip: Path | None = None,
+    skip: Sequence[Path] = (),
+    *,
+    unlabelled: bool = False,
 ) -> Dataset:
-    """Read a folder. What is wrong with its cases is in `problems`, and raises nothing."""
+    """Read a folder. What is wrong with its cases is in `problems`, and raises nothing.
+
+    If `unlabelled`, every scan is a case, and any masks and classes are passed over.
+    """
     choices = choices or Choices()
     listing = catalogue(path, choices, skip)
     root = listing.root
+    if unlabelled:
+        bare = [
+            replace(e, drawings=(), facts=replace(e.facts, label=None)) for e in listing.entries
+        ]
+        listing = replace(listing, entries=bare, classes_from=None)
+        choices = replace(choices, task="classify", labels=())
     outlined = choices.task != "classify" and any(entry.drawings for entry in listing.entries)
     if not outlined:
         listing = _classified(listing, choices)

@@ -1,7 +1,10 @@
 """What identifies a picture after it was cropped, resized, compressed or written on."""
 
+import hashlib
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 import cv2
 import numpy as np
@@ -14,6 +17,7 @@ _AREA = 224 * 224
 _KEYPOINTS = 250
 _BLOCK = 24
 _MIN_MATCHES = 8
+_ALIKE_BITS = 14
 _MIN_TEXTURED = 0.2
 _MIN_LIKENESS = 0.3
 # Patients on one scanner share its couch, its field and much anatomy.
@@ -69,6 +73,10 @@ class Fingerprint:
             np.packbits([band > 0, band < 0] & (strength > 0.2)),
         )
 
+    def look(self) -> str:
+        """128 bits that survive resizing and compression, and from which no picture can be made."""
+        return np.packbits(_directions() @ self.gist.astype(np.float32) > 0).tobytes().hex()
+
     def to_bytes(self) -> bytes:
         stream = io.BytesIO()
         for array in (self.gist, self.points, self.descriptors, self.shape, self.signs):
@@ -79,6 +87,20 @@ class Fingerprint:
     def from_bytes(cls, data: bytes) -> "Fingerprint":
         stream = io.BytesIO(data)
         return cls(*(np.load(stream) for _ in range(5)))
+
+
+def resemble(prints: Sequence[Fingerprint], looks: Sequence[str]) -> list[bool]:
+    """Whether each has nearly one of these looks."""
+    known = np.frombuffer(bytes.fromhex("".join(looks)), np.uint64).reshape(len(looks), -1)
+    own = (np.frombuffer(bytes.fromhex(each.look()), np.uint64) for each in prints)
+    return [np.bitwise_count(known ^ each).sum(axis=1).min() <= _ALIKE_BITS for each in own]
+
+
+@cache
+def _directions() -> Array:
+    """From a hash, since NumPy's random numbers may change between versions."""
+    signs = np.unpackbits(np.frombuffer(hashlib.shake_128(b"looks").digest(16 * 24**2), np.uint8))
+    return signs.reshape(128, 24**2) - np.float32(0.5)
 
 
 def _spread_out(scan: Scan) -> Scan:

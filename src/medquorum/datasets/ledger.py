@@ -5,14 +5,16 @@ import os
 import sqlite3
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import dataclass
 
 from medquorum import starters
 from medquorum.base.files import database
 from medquorum.base.home import home
 from medquorum.datasets.dataset import Case
-from medquorum.datasets.fingerprints import Fingerprint
+from medquorum.datasets.fingerprints import Fingerprint, resemble
 
 _VERSION = 1
+_WATCHED = " watched"
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS sides (key TEXT PRIMARY KEY, side TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS used (model TEXT, key TEXT, PRIMARY KEY (model, key)) WITHOUT ROWID;
@@ -24,9 +26,20 @@ def ledger() -> AbstractContextManager[sqlite3.Connection]:
     return database(home() / "ledger.sqlite", _SCHEMA, _VERSION)
 
 
-def record_use(model: str, cases: Sequence[Case]) -> None:
+@dataclass(frozen=True)
+class Use:
+    """`watched` cases drew a model's curves or calibrated it, and did not change its weights."""
+
+    learnt: Sequence[Case] = ()
+    watched: Sequence[Case] = ()
+
+
+def record_use(model: str, use: Use) -> None:
+    cases = [*use.learnt, *use.watched]
+    # The empty key puts a model on record even if it used no case.
+    uses = [(model, ""), *((model, key) for c in cases for key in (*c.keys, *_bare_id(c)))]
+    uses += [(model + _WATCHED, key) for case in use.watched for key in case.keys]
     with ledger() as book:
-        uses = ((model, key) for case in cases for key in (*case.keys, *_bare_id(case)))
         book.executemany("INSERT OR IGNORE INTO used VALUES (?, ?)", uses)
         prints = ((case.survey.digest, case.survey.stored_print) for case in cases)
         book.executemany("INSERT OR IGNORE INTO prints VALUES (?, ?)", prints)
@@ -36,7 +49,9 @@ def unrecorded(models: Iterable[str]) -> set[str]:
     """The models of which this computer does not know what they used."""
     with ledger() as book:
         query = "SELECT 1 FROM used WHERE model = ?"
-        others = set(models) - starters.pinned().keys()
+        others = set(models).difference(
+            *([n, *pin.ancestors] for n, pin in starters.pinned().items())
+        )
         return {model for model in others if not book.execute(query, [model]).fetchone()}
 
 
@@ -53,15 +68,27 @@ def _bare_id(case: Case) -> list[str]:
     return [hashlib.sha256(os.fsencode(patient)).hexdigest()[:32]] if patient else []
 
 
-def groups_used(models: Collection[str], cases: Sequence[Case]) -> set[int]:
-    """The groups from which any of the models used a patient, a picture or a copy of one."""
-    query = "SELECT key, print FROM used LEFT JOIN prints USING (key) WHERE model = ?"
+def groups_used(
+    models: Collection[str], cases: Sequence[Case], *, learnt: bool = False
+) -> set[int]:
+    """The groups from which any of the models used a patient, a picture or a copy of one.
+
+    With `learnt`, cases that they only watched do not count.
+    """
+    query = """SELECT key, print FROM used LEFT JOIN prints USING (key)
+        WHERE model = ? AND key NOT IN (SELECT key FROM used WHERE model = ?)"""
     with ledger() as book:
         used: Mapping[str, bytes | None] = {
-            key: blob for model in models for key, blob in book.execute(query, [model])
+            key: blob
+            for model in models
+            for key, blob in book.execute(query, [model, model + _WATCHED if learnt else None])
         }
-    shipped = {key for model in models for key in starters.pinned().get(model, [])}
+    pins = [pin for model, pin in starters.pinned().items() if model in models]
+    shipped = {key for pin in pins for key in pin.scans}
     groups = {case.group for case in cases if any(k in used or k in shipped for k in case.keys)}
+    if hashes := [each for pin in pins for each in pin.looks]:
+        alike = resemble([case.survey.fingerprint for case in cases], hashes)
+        groups |= {case.group for case, same in zip(cases, alike, strict=True) if same}
 
     # Copies within the folder share a group already; those of pictures elsewhere do not.
     here = {case.survey.digest for case in cases}

@@ -9,6 +9,7 @@ GEOJSON, MESH = ".geojson", ".mesh.ply"
 CUTOUTS = (".cutout.png", ".cutout.nii.gz")
 MASK, VOLUME_MASK = ".mask.png", ".mask.nii.gz"
 REPORT = ("report.html", "report.json", "report.csv", "report-cases.csv", "report-slices.csv")
+SUMMARY = "summary.json"
 COMPARISON = ("comparison.html", "comparison.json", "comparison.csv")
 
 
@@ -23,7 +24,7 @@ def without_own(files: Sequence[Path]) -> list[Path]:
             return not present.isdisjoint(views)
         if name.startswith("results") and file.suffix == ".csv":
             return file.with_name(JOURNAL).exists()
-        if name in REPORT[1:]:
+        if name in (*REPORT[1:], SUMMARY):
             return file.with_name(REPORT[1]) in present
         if name in COMPARISON[1:]:
             return file.with_name(COMPARISON[0]) in present

@@ -70,6 +70,12 @@ def training_split(dataset: Dataset, split_by: PathLike | None) -> Split:
     return split
 
 
+def split_of(dataset: Dataset, split_by: PathLike | None) -> Split:
+    """The user's split, or else the lasting one."""
+    given = given_sides(dataset, split_by)
+    return lasting_split(dataset) if given is None else given_split(dataset, given)
+
+
 def lasting_split(dataset: Dataset) -> Split:
     """Groups keep the side that they were once given; new ones go where most are lacking."""
     members: dict[int, list[Case]] = defaultdict(list)

@@ -1,14 +1,14 @@
 """Scores of classes and their probabilities."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from medquorum.metrics.statistics import Estimate
+from medquorum.metrics.statistics import Estimate, resampled
 from medquorum.scans.grid import Array
 
-_RESAMPLES = 500
 BINS = 10
 
 
@@ -34,21 +34,25 @@ def class_scores(
 
     A score that these cases cannot give, such as sensitivity with no positive case, is left out.
     """
-    _, which = np.unique(groups, return_inverse=True)
-    count, random = int(which.max()) + 1, np.random.default_rng(0)
+    return resampled(_scorer(answers, positive), groups)
+
+
+def class_differences(
+    ours: Answers, theirs: Answers, positive: int | None, groups: Sequence[int]
+) -> dict[str, Estimate]:
+    """Our scores less theirs, with both taken on the same resampled groups."""
+    one, other = _scorer(ours, positive), _scorer(theirs, positive)
+
+    def gaps(weights: Array) -> dict[str, float]:
+        rival = other(weights)
+        return {metric: value - rival[metric] for metric, value in one(weights).items()}
+
+    return resampled(gaps, groups)
+
+
+def _scorer(answers: Answers, positive: int | None) -> Callable[[Array], dict[str, float]]:
     ranks = [np.unique(column, return_inverse=True)[1] for column in answers.probabilities.T]
-    whole = _scores(answers, ranks, positive, np.ones(len(which)))
-    resampled = [
-        _scores(answers, ranks, positive, np.bincount(drawn, minlength=count)[which])
-        for drawn in (random.integers(count, size=count) for _ in range(_RESAMPLES * (count > 1)))
-    ]
-    found = {}
-    for metric, value in whole.items():
-        values = [each[metric] for each in resampled if np.isfinite(each[metric])]
-        low, high = np.percentile(values, [2.5, 97.5]).tolist() if values else (None, None)
-        if np.isfinite(value):
-            found[metric] = Estimate(mean=value, low=low, high=high, n=len(which))
-    return found
+    return partial(_scores, answers, ranks, positive)
 
 
 @np.errstate(invalid="ignore", divide="ignore")
@@ -81,13 +85,13 @@ def _scores(
         "fpr": 1 - scores["specificity"],
         "fnr": 1 - scores["sensitivity"],
         "fdr": 1 - scores["precision"],
-        "auc": np.mean([_auc(ranks[n], answers.truth == n, weights) for n in about]),
+        "auc": np.mean([auc(ranks[n], answers.truth == n, weights) for n in about]),
         "calibration_error": np.mean([_miscalibration(answers, n, weights) for n in about]),
     }
     return {name: float(value) for name, value in scores.items()}
 
 
-def _auc(ranks: Array, true: Array, weights: Array) -> float:
+def auc(ranks: Array, true: Array, weights: Array) -> float:
     ill, well = np.bincount(ranks, weights * true), np.bincount(ranks, weights * ~true)
     return float(ill @ (well.cumsum() - well / 2) / (ill.sum() * well.sum()))
 

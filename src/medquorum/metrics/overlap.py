@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from medquorum.scans.grid import Array
+from medquorum.scans.scan import UNLABELLED
 
 
 def overlap_scores(truth: Array, predicted: Array) -> dict[str, float]:
@@ -28,6 +29,18 @@ def overlap_scores(truth: Array, predicted: Array) -> dict[str, float]:
         "mae": (missed + extra) / truth.size,
         "mcc": _ratio(hit * clear - missed * extra, spread),
     }
+
+
+def mean_dice(truth: Array, predicted: Array) -> float:
+    """Over the labels that either holds. Unlabelled pixels do not count."""
+    known = truth != UNLABELLED
+    truth, predicted = truth * known, predicted * known
+    dices = []
+    for label in range(1, int(max(truth.max(), predicted.max())) + 1):
+        true, found = truth == label, predicted == label
+        if sizes := np.count_nonzero(true) + np.count_nonzero(found):
+            dices.append(2 * np.count_nonzero(true & found) / sizes)
+    return float(_ratio(sum(dices), len(dices)))
 
 
 def _ratio(part: float, whole: float) -> float:

@@ -6,7 +6,7 @@ import json
 import re
 import zipfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from medquorum.base.errors import RefusedModelError
@@ -32,6 +32,7 @@ class Archive:
     id: str
     signer: str
     parts: Mapping[str, bytes]
+    hashes: Mapping[str, str] = field(default_factory=dict)
 
 
 def pack(parts: Mapping[str, bytes]) -> bytes:
@@ -96,7 +97,7 @@ def _unpack(data: bytes, source: Path) -> Archive:
         raise refusal(source, "it was changed after signing")
     if CARD not in parts or not all(name == CARD or _GRAPH.fullmatch(name) for name in parts):
         raise refusal(source, "it must hold one card and ONNX graphs, and nothing else")
-    return Archive(hashlib.sha256(manifest).hexdigest(), signer, parts)
+    return Archive(hashlib.sha256(manifest).hexdigest(), signer, parts, hashes)
 
 
 def _check_entries(entries: list[zipfile.ZipInfo], size: int, source: Path) -> None:

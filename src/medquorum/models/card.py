@@ -1,6 +1,6 @@
 """The card: what a model is for, how to run it, and how it came to be."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import Field, StringConstraints
 
@@ -15,6 +15,8 @@ Text = Annotated[
     str, StringConstraints(max_length=4000, pattern=r"^[^\x00-\x08\x0b-\x1f\x7f-\x9f]*$")
 ]
 ModelId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+
+Kind = TypeVar("Kind")
 
 
 class Count(Part):
@@ -74,10 +76,33 @@ class Cost(Part):
     threads: int
 
 
+class Audit(Part):
+    """How well a model's answers tell the cases that it learnt from others of the same site.
+
+    `hit_rate` is the share of its own that is found while 1% of the others are taken for them.
+    """
+
+    auc: Score
+    hit_rate: Score
+    members: int
+    others: int
+
+
+class Privacy(Part):
+    """Each step took each `unit` with the chance `sampling`, and added `noise` times the clip."""
+
+    epsilon: float
+    delta: float
+    unit: Literal["image", "patient"]
+    noise: float
+    sampling: float
+
+
 class Card(Part):
     """Every field that is derived from data is optional.
 
     A classifier's `labels` are its classes, and `picture_mm` is the width that its pictures showed.
+    `ancestors` are all that it learnt from, at any remove. Its weights began with `origin`.
     """
 
     task: Name
@@ -91,20 +116,30 @@ class Card(Part):
     picture_mm: float | None = Field(default=None, gt=0)
     steps: list[Step] = Field(min_length=1, max_length=8)
     ancestors: list[ModelId] = Field(default_factory=list)
+    origin: ModelId | None = None
+    teachers: list[ModelId] = Field(default_factory=list)
+    averaged: list[ModelId] = Field(default_factory=list)
+    public_sets: list[Name] = Field(default_factory=list)
     counts: dict[Literal["train", "validation", "test"], Count] | None = None
     held_out: HeldOut | None = None
+    against_teachers: dict[Name, Score] | None = None
+    audit: Audit | None = None
+    privacy: Privacy | None = None
     run: Run | None = None
     cost: Cost | None = None
     credits: list[Text] = Field(default_factory=list)
 
+    def step(self, kind: type[Kind]) -> Kind | None:
+        return next((step for step in self.steps if isinstance(step, kind)), None)
+
     @property
     def slices(self) -> Slices | None:
         """How volumes are cut, if the model is for volumes."""
-        return next((step for step in self.steps if isinstance(step, Slices)), None)
+        return self.step(Slices)
 
     @property
     def of_lungs(self) -> bool:
-        return any(isinstance(step, Lungs) for step in self.steps)
+        return self.step(Lungs) is not None
 
 
 def printable(text: str) -> str:

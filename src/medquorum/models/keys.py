@@ -15,8 +15,6 @@ THIS_SITE = "this site"
 PUBLIC_KEY = re.compile(r"mq1-[0-9a-f]{64}")
 
 _FORMAT = 1
-# Keeps a signature made for a model from passing as one for anything else.
-_PURPOSE = b"medquorum model\0"
 
 
 def own_key() -> str:
@@ -24,16 +22,16 @@ def own_key() -> str:
     return _public(_private_key())
 
 
-def sign(message: bytes) -> tuple[str, str]:
+def sign(message: bytes, purpose: str = "model") -> tuple[str, str]:
     """The public key and the signature."""
     key = _private_key()
-    return _public(key), key.sign(_PURPOSE + message).hex()
+    return _public(key), key.sign(_stamped(message, purpose)).hex()
 
 
-def is_signed(message: bytes, signer: str, signature: str) -> bool:
+def is_signed(message: bytes, signer: str, signature: str, purpose: str = "model") -> bool:
     try:
         key = Ed25519PublicKey.from_public_bytes(bytes.fromhex(signer.removeprefix("mq1-")))
-        key.verify(bytes.fromhex(signature), _PURPOSE + message)
+        key.verify(bytes.fromhex(signature), _stamped(message, purpose))
     except (InvalidSignature, ValueError):
         return False
     return True
@@ -63,8 +61,23 @@ def distrust(signer: str) -> str:
         raise MedquorumError(
             f"{signer!r} is not a signer that you added. See: medquorum trust list"
         )
-    _signer_file(key).unlink()
+    _former_file(key).parent.mkdir(exist_ok=True)
+    _signer_file(key).replace(_former_file(key))
     return key
+
+
+def former_name(key: str) -> str | None:
+    """What a signer was called here before they were removed."""
+    return _read(file, "name") if (file := _former_file(key)).exists() else None
+
+
+def _stamped(message: bytes, purpose: str) -> bytes:
+    """Keeps a signature made for one kind of file from passing as one for another."""
+    return f"medquorum {purpose}\0".encode() + message
+
+
+def _former_file(key: str) -> Path:
+    return home() / "trusted" / "removed" / f"{key}.json"
 
 
 def _key_file() -> Path:

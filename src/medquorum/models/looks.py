@@ -38,6 +38,11 @@ class Looks(Part):
         low, high = np.quantile(measures, [0.025, 0.975], axis=0).round(2).tolist()
         return cls(low=low, high=high)
 
+    @classmethod
+    def spanning(cls, several: Sequence["Looks"]) -> "Looks":
+        low = np.min([each.low for each in several], axis=0).tolist()
+        return cls(low=low, high=np.max([each.high for each in several], axis=0).tolist())
+
     def excess(self, measures: Array) -> Array:
         """How far each measure is below or above its range, where 1 is plainly other."""
         beyond = measures - np.clip(measures, self.low, self.high)

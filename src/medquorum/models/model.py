@@ -1,12 +1,13 @@
 """A model that may run: unchanged, from a trusted signer, and vetted."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from pydantic import ValidationError
 
 from medquorum import starters
-from medquorum.base.errors import MedquorumError, RefusedModelError
+from medquorum.base.errors import DistrustedError, MedquorumError, RefusedModelError
 from medquorum.base.files import PathLike
 from medquorum.models import archive, keys
 from medquorum.models.archive import Archive
@@ -18,6 +19,7 @@ from medquorum.models.vetting import vet
 from medquorum.scans.scan import Scan
 
 TASKS = ("segment", "classify")
+GRAPH = "network.onnx"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,25 @@ class ModelInfo:
     signer: str
     trusted_as: str | None
     card: Card
+    substance: str
+
+
+@dataclass(frozen=True)
+class Weighted:
+    """A checked model as weights to go on from. `graph` is the main one of its `graphs`."""
+
+    path: Path
+    id: str
+    card: Card
+    substance: str
+    graph: bytes
+    graphs: int
+
+    @property
+    def origin(self) -> str:
+        """The first model in the line that these weights came down."""
+        line = [] if self.card.teachers else self.card.ancestors
+        return self.card.origin or next(iter(line), self.id)
 
 
 class Model:
@@ -37,6 +58,7 @@ class Model:
         self.name = path.stem
         self.id = contents.id
         self.card = read_card(contents, path)
+        self.substance = _substance(contents, self.card)
         self._graphs = {
             name: Graph(part, threads)
             for name, part in contents.parts.items()
@@ -81,7 +103,14 @@ def describe(model: PathLike) -> ModelInfo:
     path = starters.located(model)
     contents = archive.unpack(archive.read_file(path), path)
     name = "a starter" if contents.id in starters.pinned() else keys.trusted().get(contents.signer)
-    return ModelInfo(path, contents.id, contents.signer, name, read_card(contents, path))
+    card = read_card(contents, path)
+    return ModelInfo(path, contents.id, contents.signer, name, card, _substance(contents, card))
+
+
+def _substance(contents: Archive, card: Card) -> str:
+    """The same for two files that give the same answers, whoever signed them."""
+    graphs = sorted(own for name, own in contents.hashes.items() if name != archive.CARD)
+    return hashlib.sha256(repr((graphs, card.steps, card.labels)).encode()).hexdigest()
 
 
 def admit(data: bytes, path: Path) -> Archive:
@@ -90,6 +119,8 @@ def admit(data: bytes, path: Path) -> Archive:
     if contents.id in starters.pinned():
         return contents
     if contents.signer not in keys.trusted():
+        if name := keys.former_name(contents.signer):
+            raise DistrustedError(path, name)
         raise RefusedModelError(
             f"Refused {path}: its signer is unknown. If its maker confirms this key, run: "
             f"medquorum trust add {contents.signer} --name NAME"
@@ -101,6 +132,13 @@ def admit(data: bytes, path: Path) -> Archive:
         )
     vet(contents.id, data, path)
     return contents
+
+
+def open_weights(path: Path) -> Weighted:
+    contents = admit(archive.read_file(path), path)
+    card, graph = read_card(contents, path), contents.parts.get(GRAPH, b"")
+    substance = _substance(contents, card)
+    return Weighted(path, contents.id, card, substance, graph, len(contents.parts) - 1)
 
 
 def load_model(path: Path, threads: int) -> Model:

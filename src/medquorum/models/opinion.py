@@ -69,7 +69,7 @@ class Opinion:
     own pixels there, to a finer outline. `missing` names the lungs that were not found.
 
     A classifier gives `probabilities` and `cutoffs` by class, and its heat maps as `outline`.
-    With `one_view` it leaves out the mirror image.
+    With `one_view` it leaves out the mirror image. `weight` is what `panel fit` gave the model.
     """
 
     scan: Scan
@@ -89,6 +89,7 @@ class Opinion:
     missing: tuple[str, ...] = ()
     tiled: bool = False
     familiarity: float = 0.0
+    weight: float = 1.0
     support: float | None = None
 
     def blank_planes(self, shape: tuple[int, ...] | None = None) -> Array:
@@ -108,6 +109,10 @@ class Opinion:
         """As for one plane of the scan, with any refinement done."""
         refined = self.refine(outline, pixels) if self.refine else outline
         return replace(self, outline=refined, refine=None)
+
+    def leaning(self, odds: float) -> "Opinion":
+        """That much surer that there is something to outline."""
+        return self if self.presence is None else replace(self, presence=self.presence + odds)
 
     def regrouped(self, groups: Sequence[list[int]]) -> "Opinion":
         """With new labels, each of which stands for a group of the old."""

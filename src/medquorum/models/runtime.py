@@ -5,6 +5,7 @@ import os
 # Read once, on import.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
+import numpy as np
 import onnxruntime
 
 from medquorum.scans.grid import Array
@@ -25,8 +26,13 @@ class Graph:
         options.add_session_config_entry("session.load_model_format", "ONNX")
         self._session = onnxruntime.InferenceSession(data, options, ["CPUExecutionProvider"])
         self._input = self._session.get_inputs()[0].name
+        self._singly = self._session.get_inputs()[0].shape[:1] == [1]
         self._outputs = [output.name for output in self._session.get_outputs()]
 
     def __call__(self, batch: Array) -> dict[str, Array]:
-        results = self._session.run(None, {self._input: batch})
+        if self._singly:
+            each = (self._session.run(None, {self._input: picture[None]}) for picture in batch)
+            results = [np.concatenate(own) for own in zip(*each, strict=True)]
+        else:
+            results = self._session.run(None, {self._input: batch})
         return dict(zip(self._outputs, results, strict=True))

@@ -38,7 +38,7 @@ class Alignment:
 
 def align(members: Sequence[Member], label_map: LabelMap) -> Alignment:
     """`label_map` goes before what a member's panel folder has stored for it."""
-    _check_kinds(members)
+    check_kinds(members)
     stored = {folder: stored_maps(folder) for folder in {member.path.parent for member in members}}
     renames, groups = {}, []
     labels: dict[str, str] = {}
@@ -67,7 +67,7 @@ def align(members: Sequence[Member], label_map: LabelMap) -> Alignment:
     return Alignment(list(labels.values()), groups, renames)
 
 
-def _check_kinds(members: Sequence[Member]) -> None:
+def check_kinds(members: Sequence[Member]) -> None:
     def traits(card: Card) -> dict[str, str | None]:
         kind = f"volumes of {card.slices.sequences}" if card.slices else "pictures"
         return {

@@ -9,7 +9,7 @@ from medquorum.base.files import PathLike, as_paths, natural_order, unused, writ
 from medquorum.base.text import listed
 from medquorum.datasets.label_map import GivenMap, LabelMap
 from medquorum.models import archive
-from medquorum.models.model import ModelInfo, admit, describe, read_card
+from medquorum.models.model import ModelInfo, admit, describe
 from medquorum.panels.alignment import align, store_maps
 
 _REMOVED = "removed"
@@ -26,6 +26,12 @@ def member_files(models: PathLike | Iterable[PathLike]) -> list[Path]:
     if not files:
         raise MedquorumError("No model was given. Name a model file or a panel folder.")
     return files
+
+
+def is_model(path: Path) -> bool:
+    """Whether it is meant as a model file, a starter or a panel folder."""
+    path = starters.located(path)
+    return bool(_files_in(path)) if path.is_dir() else path.suffix.lower() == archive.SUFFIX
 
 
 def panel_list(panel: PathLike) -> tuple[list[ModelInfo], list[Problem]]:
@@ -53,8 +59,7 @@ def panel_add(
         data = archive.read_file(source)
         contents = admit(data, source)
         if contents.id not in members:
-            card = read_card(contents, source)
-            members[contents.id] = ModelInfo(source, contents.id, contents.signer, None, card)
+            members[contents.id] = describe(source)
             target = folder / f"{source.stem}{archive.SUFFIX}"
             taken = target.exists() or target in new
             new[_with_id(target, contents.id) if taken else target] = data

@@ -48,7 +48,7 @@ def mean(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
     return _labelled(map(probability, range(len(opinions[0].outline))), shape)
 
 
-def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
+def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...], cut: float = 0.5) -> Array:
     """Members that know normal scans decide whether there is a lesion, and all decide where."""
     there = presence(opinions)
     weights = [weight_of(opinion) for opinion in opinions]
@@ -58,23 +58,28 @@ def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
         if there is not None and there[label] < 0.5:
             return np.zeros(shape, np.float32)
         plane = average((opinion.outline[label] for opinion in opinions), weights, shape)
-        return _likeliest(plane) if outlines_assume_presence else plane
+        return _likeliest(plane, cut) if outlines_assume_presence else plane
 
-    return _labelled(map(probability, range(len(opinions[0].outline))), shape)
+    return _labelled(map(probability, range(len(opinions[0].outline))), shape, cut)
 
 
 def presence(opinions: Sequence[Opinion]) -> Array | None:
     """The probability that each label is there, if any member has a say in that."""
+    odds = presence_odds(opinions)
+    return None if odds is None else (1 / (1 + np.exp(-odds))).astype(np.float32)
+
+
+def presence_odds(opinions: Sequence[Opinion]) -> Array | None:
     judges = [(o.presence, o.say * weight_of(o)) for o in opinions if o.say is not None]
     if not judges:
         return None
     odds, says = (np.array(each) for each in zip(*judges, strict=True))
     pooled = (odds * says).sum(axis=0) / np.maximum(says.sum(axis=0), 1e-9)
-    if support := [opinion.support for opinion in opinions if opinion.support is not None]:
-        pooled += _WITNESS_ODDS * (np.mean(support) - _NEUTRAL_SUPPORT)
-    there = 1 / (1 + np.exp(-pooled.clip(-30, 30)))
+    if witnesses := [(o.support, o.weight) for o in opinions if o.support is not None]:
+        support, weights = zip(*witnesses, strict=True)
+        pooled += _WITNESS_ODDS * (np.average(support, weights=weights) - _NEUTRAL_SUPPORT)
     # A label that no member ever saw missing is taken to be there.
-    return np.where(says.any(axis=0), there, 1).astype(np.float32)
+    return np.where(says.any(axis=0), pooled.clip(-30, 30), 30)
 
 
 FUSIONS: dict[str, Fusion] = {"quorum": quorum, "majority": majority, "mean": mean}
@@ -86,7 +91,7 @@ def find_fusion(name: str) -> Fusion:
     return FUSIONS[name]
 
 
-def fused(fusion: Fusion, opinions: Sequence[Opinion]) -> Array:
+def fused(fusion: Fusion, opinions: Sequence[Opinion], cut: float = 0.5) -> Array:
     """The labels on the scan's grid. A volume goes slice by slice, to keep memory small."""
     scan = opinions[0].scan
     grid, values = scan.grid, scan.pixels[..., 0]
@@ -97,7 +102,7 @@ def fused(fusion: Fusion, opinions: Sequence[Opinion]) -> Array:
 
     def fuse(index: int) -> None:
         planes = [slice_of(o.outline.swapaxes(0, 1), index, len(upright)) for o in opinions]
-        if any(plane.max() > 0.5 for plane in planes):
+        if any(plane.max() > min(cut, 0.5) for plane in planes):
             sliced = [
                 o.with_plane(own, values[index]) for o, own in zip(opinions, planes, strict=True)
             ]
@@ -107,11 +112,11 @@ def fused(fusion: Fusion, opinions: Sequence[Opinion]) -> Array:
     return labels
 
 
-def _likeliest(plane: Array) -> Array:
+def _likeliest(plane: Array, cut: float) -> Array:
     """Given that a lesion is there, outline it even where votes scatter, but without specks."""
     plane = plane / max(float(plane.max()), _FAINTEST)
     contours, _ = cv2.findContours(
-        (plane > 0.5).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
+        (plane > cut).view(np.uint8), cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE
     )
     for contour in contours:
         left, top, width, height = cv2.boundingRect(contour)
@@ -121,7 +126,7 @@ def _likeliest(plane: Array) -> Array:
 
 
 def weight_of(opinion: Opinion) -> float:
-    return 1 + _HOME_ADVANTAGE * opinion.familiarity
+    return opinion.weight * (1 + _HOME_ADVANTAGE * opinion.familiarity)
 
 
 def average(planes: Iterable[Array], weights: Sequence[float], shape: tuple[int, ...]) -> Array:
@@ -133,9 +138,9 @@ def average(planes: Iterable[Array], weights: Sequence[float], shape: tuple[int,
     return sum(rest, first)
 
 
-def _labelled(planes: Iterable[Array], shape: tuple[int, ...]) -> Array:
+def _labelled(planes: Iterable[Array], shape: tuple[int, ...], cut: float = 0.5) -> Array:
     labels = np.zeros(shape, np.uint8)
-    best: Array | float = 0.5
+    best: Array | float = cut
     for label, plane in enumerate(planes, 1):
         np.copyto(labels, label, where=plane > best)
         best = np.maximum(plane, best)

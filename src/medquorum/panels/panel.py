@@ -2,156 +2,57 @@
 
 import hashlib
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike
-from medquorum.base.machine import cores, in_parallel
+from medquorum.base.machine import cores
+from medquorum.base.progress import SILENT, Progress
 from medquorum.datasets.label_map import GivenMap, LabelMap, label_key
-from medquorum.metrics.lesions import measure
-from medquorum.metrics.lungs import measure_lungs
 from medquorum.models.looks import unlike
 from medquorum.models.model import Model, load_model
 from medquorum.models.opinion import Opinion
-from medquorum.panels import agreement
 from medquorum.panels.alignment import align
-from medquorum.panels.folder import member_files
-from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence
-from medquorum.panels.lung_checks import lung_doubts
+from medquorum.panels.fit import Fit, Thresholds
+from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence, quorum
+from medquorum.panels.membership import admitted, seated
+from medquorum.panels.result import Result
 from medquorum.panels.verdict import Verdict
 from medquorum.scans.finding import read
 from medquorum.scans.grid import Array
-from medquorum.scans.intensities import AIR, HOUNSFIELD
-from medquorum.scans.mesh import Mesh, mesh_of
-from medquorum.scans.overlay import outlined
-from medquorum.scans.resizing import resized
 from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.sides import SIDES
-from medquorum.scans.views import View
 
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """A panel's answer for one scan. `probability` is that of there being anything to outline.
-
-    `unlike` says how the scan differs from every member's training images, if it plainly does.
-    """
-
-    scan: Scan
-    mask: Mask
-    labels: Sequence[str]
-    probability: float
-    opinions: Sequence[Opinion]
-    of_lungs: bool = False
-    unlike: str | None = None
-
-    @cached_property
-    def agreement(self) -> float:
-        """From 0 to 1: on the outline where there is one, and else on there being nothing."""
-        found = [self.labels.index(name) for name in self.labels_found()]
-        if not found and all(opinion.tiled for opinion in self.opinions):
-            # The highest of so many probabilities is never as near to 0 as a gate's.
-            return 1 - self.probability
-        if not found:
-            return agreement.on_normal(self.probability)
-        # Under another fusion, an outline can be drawn against the members that know normal scans.
-        return (
-            agreement.on_outlines(self._shares[n] for n in found)
-            if self.probability >= 0.5
-            else 0.0
-        )
-
-    @cached_property
-    def doubts(self) -> list[str]:
-        """Why someone should look at this result."""
-        found = [f"It is unlike the training images: {self.unlike}."] if self.unlike else []
-        if self.agreement < agreement.REVIEW_BELOW:
-            found.append(
-                "The outline is in doubt: agreement is low."
-                if self.labels_found() or self.of_lungs
-                else "Nothing was outlined, but there may be a lesion."
-            )
-        if self.of_lungs:
-            lacking = [name for opinion in self.opinions for name in opinion.missing]
-            missing = [name for name in SIDES if 2 * lacking.count(name) >= len(self.opinions)]
-            found += lung_doubts(self.scan, self.mask, missing)
-        return [*found, *self.scan.doubts]
-
-    @property
-    def message(self) -> str:
-        empty = ["No lung was found."] if self.of_lungs and not self._found else []
-        return " ".join([*empty, *self.doubts])
-
-    @property
-    def status(self) -> str:
-        return "review" if self.doubts else "ok"
-
-    @cached_property
-    def measurements(self) -> Mapping[str, float | str | None]:
-        if self.of_lungs:
-            return measure_lungs(self.scan, self.mask, self.labels)
-        return measure(self.mask)
-
-    def mesh(self) -> Mesh:
-        """A volume's labels as closed surfaces."""
-        if not self.scan.is_volume:
-            raise MedquorumError("Only a volume has a surface. Use the mask or the overlay.")
-        return mesh_of(self.mask)
-
-    def cutout(self) -> Array:
-        """The scan's pixels within the outline, and air or black elsewhere."""
-        pixels = self.scan.pixels
-        outside = AIR if self.scan.units == HOUNSFIELD and pixels.dtype.kind != "u" else 0
-        return np.where(self.mask.labels[..., None], pixels, pixels.dtype.type(outside))
-
-    def labels_found(self) -> list[str]:
-        return list(self._found)
-
-    def agreement_map(self) -> Array:
-        """On the scan's grid."""
-        grid = self.opinions[0].scan.grid
-        if self.scan.is_volume:
-            shape = tuple(grid.upright_sizes()[0])
-            return grid.upright.undo(agreement.agreement_map(self._shares, shape))
-        return self.scan.framed(agreement.agreement_map(self._shares, grid.shape), 255)
-
-    def agreement_picture(self) -> Array:
-        """The map in the places that `overlay` shows."""
-        if not self.scan.is_volume:
-            return self.agreement_map()
-        shares = np.array([self.view.through(each, resized) for each in self._shares])
-        return agreement.agreement_map(shares, shares.shape[1:])
-
-    def overlay(self) -> Array:
-        """The outline on the picture, or on three planes through the volume."""
-        return outlined(self.view.picture, self.view.cut(self.mask.labels))
-
-    @cached_property
-    def view(self) -> View:
-        return View(self.scan, self.mask.labels)
-
-    @cached_property
-    def _found(self) -> list[str]:
-        return [name for n, name in enumerate(self.labels, 1) if (self.mask.labels == n).any()]
-
-    @cached_property
-    def _shares(self) -> Array:
-        return agreement.vote_shares(self.opinions)
+_STALE = (
+    "The members have changed since panel fit: its thresholds are off, and new members have a "
+    "full say. Run it again."
+)
 
 
 class Panel:
+    """`members` are those that vote, and `notes` say why any others do not."""
+
     def __init__(
-        self, members: Iterable[Model], fusion: str = DEFAULT, label_map: LabelMap | None = None
+        self,
+        members: Iterable[Model],
+        fusion: str = DEFAULT,
+        label_map: LabelMap | None = None,
+        fits: Sequence[Fit] = (),
+        notes: Sequence[str] = (),
     ) -> None:
-        # A second copy of a file is not a second opinion.
-        unique: dict[str, Model] = {}
-        for member in members:
-            unique.setdefault(member.id, member)
-        self.members = list(unique.values())
+        fitted = {member: weight for fit in fits for member, weight in fit.weights.items()}
+        self.members, absent = seated(list(members), fitted)
+        self.fits, voters = fits, {member.id for member in self.members}
+        # The other fusions are defined by an equal say.
+        self.weights = {each: fitted.get(each, 1) if fusion == DEFAULT else 1 for each in voters}
+        current = [fit.thresholds for fit in fits if set(fit.voters) == voters]
+        self._thresholds = current[0] if current and fusion == DEFAULT else Thresholds()
+        stale = [_STALE] if fits and not current else []
+        self.notes = list(dict.fromkeys([*notes, *absent, *stale]))
         self.label_map = label_map or LabelMap()
         self._alignment = align(self.members, self.label_map)
         self.labels = self._alignment.labels
@@ -165,7 +66,13 @@ class Panel:
         renames = self._alignment.renames
         parts = [self.fusion, *sorted(f"{each}{renames[each] or ''}" for each in renames)]
         order = [] if all(m.card.labels == self.labels for m in self.members) else self.labels
-        return hashlib.sha256(" ".join(parts + order).encode()).hexdigest()
+        fit = [repr((sorted(self.weights.items()), self._thresholds))] if self.fits else []
+        return hashlib.sha256(" ".join(parts + order + fit).encode()).hexdigest()
+
+    @property
+    def lineage(self) -> set[str]:
+        """The ids under which the ledger has the cases that shaped the answers."""
+        return {fit.id for fit in self.fits}.union(*(member.lineage for member in self.members))
 
     @property
     def sequences(self) -> list[str] | None:
@@ -198,7 +105,8 @@ class Panel:
             for name, group in zip(names, groups, strict=True)
             for number in group
         }
-        return Panel(self.members, self.fusion, LabelMap({**self.label_map.renames, **renames}))
+        label_map = LabelMap({**self.label_map.renames, **renames})
+        return Panel(self.members, self.fusion, label_map, self.fits, self.notes)
 
     def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result | Verdict:
         """Outline or classify a scan, a grey or RGB array, or a file.
@@ -214,21 +122,33 @@ class Panel:
         return (self.classify if self.task == "classify" else self.outline)(scan, force=force)
 
     def outline(self, scan: Scan, *, force: bool = False) -> Result:
-        opinions, how = self._opinions(scan, force)
-        return replace(self.vote(scan, opinions), unlike=how)
+        own, how = self._opinions(scan, force)
+        lean, cut = self._thresholds.lean, self._thresholds.cut
+        result = self.vote(scan, [opinion.leaning(lean) for opinion in self._aligned(own)], cut)
+        sides = None
+        if self.of_lungs and len(self.labels) != len(SIDES):
+            paired = [o for o, m in zip(own, self.members, strict=True) if m.card.labels == SIDES]
+            sides = Mask(fused(self._fuse, paired), scan.grid) if paired else None
+        return replace(result, unlike=how, sides=sides)
 
     def classify(self, scan: Scan, *, force: bool = False, one_view: bool = False) -> Verdict:
-        opinions, how = self._opinions(scan, force, one_view)
-        return Verdict(scan, self.labels, opinions, self.fusion, how)
+        own, how = self._opinions(scan, force, one_view)
+        adjustment = np.array([self._thresholds.cutoffs.get(name, 1) for name in self.labels])
+        return Verdict(scan, self.labels, self._aligned(own), self.fusion, how, adjustment)
+
+    def _aligned(self, opinions: Sequence[Opinion]) -> list[Opinion]:
+        return [
+            replace(opinion.regrouped(groups), weight=self.weights[member.id])
+            for opinion, member, groups in zip(
+                opinions, self.members, self._alignment.groups, strict=True
+            )
+        ]
 
     def _opinions(
         self, scan: Scan, force: bool, one_view: bool = False
     ) -> tuple[list[Opinion], str | None]:
         seen = scan.imaged()
-        members = zip(self.members, self._alignment.groups, strict=True)
-        opinions = [
-            member.opinion(seen, one_view=one_view).regrouped(groups) for member, groups in members
-        ]
+        opinions = [member.opinion(seen, one_view=one_view) for member in self.members]
         how = unlike(seen, [member.card.looks for member in self.members])
         if how and not force:
             raise MedquorumError(
@@ -237,9 +157,10 @@ class Panel:
             )
         return opinions, how
 
-    def vote(self, scan: Scan, opinions: Sequence[Opinion]) -> Result:
+    def vote(self, scan: Scan, opinions: Sequence[Opinion], cut: float = 0.5) -> Result:
         """Fuse the opinions of some or all of the members on one scan."""
-        mask = Mask(scan.framed(fused(self._fuse, opinions)), scan.grid)
+        fusion = partial(quorum, cut=cut) if self.fusion == DEFAULT else self._fuse
+        mask = Mask(scan.framed(fused(fusion, opinions, cut)), scan.grid)
         there = presence(opinions)
         if there is None:
             there = np.mean([[label.max() for label in o.outline] for o in opinions], axis=0)
@@ -255,10 +176,16 @@ def load(
     *,
     threads: int | None = None,
     label_map: GivenMap = None,
+    progress: Progress = SILENT,
 ) -> Panel:
     """Check and load model files and panel folders. `threads` is for each call to `predict`."""
     renames = LabelMap.of(label_map) if label_map else None
     if isinstance(models, Panel):
-        return Panel(models.members, fusion or models.fusion, renames or models.label_map)
-    members = in_parallel(lambda file: load_model(file, threads or cores()), member_files(models))
-    return Panel(members, fusion or DEFAULT, renames)
+        fusion, renames = fusion or models.fusion, renames or models.label_map
+        panel = Panel(models.members, fusion, renames, models.fits, models.notes)
+    else:
+        members, fits, notes = admitted(models, lambda file: load_model(file, threads or cores()))
+        panel = Panel(members, fusion or DEFAULT, renames, fits, notes)
+    for note in panel.notes:
+        progress.say(note)
+    return panel

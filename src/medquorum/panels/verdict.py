@@ -21,10 +21,14 @@ def standing(probabilities: Array, cutoffs: Array) -> Array:
     return np.asarray(ratios / ratios.sum(axis=-1, keepdims=True))
 
 
-def pooled(shares: Array, fusion: str) -> Array:
+def pooled(shares: Array, fusion: str, weights: Sequence[float]) -> Array:
     """Members × classes as one. Averaging log-odds stays calibrated where a mean grows timid."""
-    together = np.exp(np.log(shares).mean(axis=0)) if fusion == "quorum" else shares.mean(axis=0)
-    return np.asarray(together / together.sum())
+    together = (
+        np.exp(np.average(np.log(shares), 0, weights))
+        if fusion == "quorum"
+        else shares.mean(axis=0)
+    )
+    return np.asarray(together / together.sum(axis=-1, keepdims=True))
 
 
 def heat_map(picture: Array, heat: Array) -> Array:
@@ -37,21 +41,30 @@ def heat_map(picture: Array, heat: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Verdict:
-    """A panel's class for one picture. `unlike` is as on a `Result`."""
+    """A panel's class for one picture. `unlike` is as on a `Result`.
+
+    `adjustment` multiplies the members' cut-offs.
+    """
 
     scan: Scan
     labels: Sequence[str]
     opinions: Sequence[Opinion]
     fusion: str
     unlike: str | None = None
+    adjustment: Array | float = 1.0
 
     @cached_property
     def shares(self) -> Array:
-        return pooled(np.array([opinion.probabilities for opinion in self.opinions]), self.fusion)
+        return pooled(
+            np.array([opinion.probabilities for opinion in self.opinions]),
+            self.fusion,
+            self._weights,
+        )
 
     @cached_property
     def cutoffs(self) -> Array:
-        return pooled(np.array([opinion.cutoffs for opinion in self.opinions]), self.fusion)
+        own = np.array([opinion.cutoffs for opinion in self.opinions]) * self.adjustment
+        return pooled(own, self.fusion, self._weights)
 
     @cached_property
     def winner(self) -> int:
@@ -76,8 +89,7 @@ class Verdict:
     @property
     def agreement(self) -> float:
         """The members' mean standing of the winning class."""
-        own = (standing(opinion.probabilities, opinion.cutoffs) for opinion in self.opinions)
-        return float(np.mean([each[self.winner] for each in own]))
+        return float(np.average(self._standings[:, self.winner], weights=self._weights))
 
     @property
     def doubts(self) -> list[str]:
@@ -101,11 +113,21 @@ class Verdict:
         """On the scan's grid, from 0 to 1: how much each place speaks for the winning class."""
         planes = (opinion.outline[self.winner] for opinion in self.opinions)
         shape = self.opinions[0].scan.grid.shape
-        return self.scan.framed(average(planes, [1] * len(self.opinions), shape))
+        return self.scan.framed(average(planes, self._weights, shape))
 
     def overlay(self) -> Array:
         return heat_map(self.scan.as_8bit(3), self.heat_map())
 
     @cached_property
     def _votes(self) -> list[int]:
-        return [int(standing(o.probabilities, o.cutoffs).argmax()) for o in self.opinions]
+        return list(self._standings.argmax(axis=1).tolist())
+
+    @cached_property
+    def _standings(self) -> Array:
+        return np.array(
+            [standing(o.probabilities, o.cutoffs * self.adjustment) for o in self.opinions]
+        )
+
+    @property
+    def _weights(self) -> list[float]:
+        return [opinion.weight for opinion in self.opinions]

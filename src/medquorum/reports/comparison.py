@@ -29,7 +29,7 @@ class Comparison:
 
     def table(self) -> list[list[str]]:
         """Each recipe's mean and standard deviation over the folds, under a header."""
-        metrics = wording.headline({key: None for row in self.rows for key in row})
+        metrics = wording.headline_of(self.rows)
         costs = {"seconds": "Seconds", "peak_memory_mb": "Peak MB", "energy_wh": "Energy (Wh)"}
         lines = [
             ["Recipe", "Setting", *(wording.title(m, "px or mm") for m in metrics), *costs.values()]

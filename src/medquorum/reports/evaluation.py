@@ -1,7 +1,7 @@
 """An evaluation's figures, and the HTML, JSON and CSV files that carry them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,50 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Against:
+    """A rival's scores, and ours less theirs on the `cases` that both answered."""
+
+    name: str
+    models: list[str]
+    overlap: str
+    cases: int
+    scores: Scores
+    differences: Scores
+
+    def verdict(self) -> str:
+        measures = ("dice", "balanced_accuracy", "accuracy", "false_alarms")
+        metric = next((each for each in measures if each in self.differences), None)
+        if metric is None:
+            return f"There is no score to compare with {self.name}."
+        gap, sign = self.differences[metric], -1 if metric == "false_alarms" else 1
+        ends = [sign * (end or 0) for end in (gap["low"], gap["high"])]
+        words = (
+            "Better than"
+            if min(ends) > 0
+            else "Worse than"
+            if max(ends) < 0
+            else "No clear difference from"
+        )
+        cases = counted(self.cases, "case")
+        return f"{words} {self.name} by {wording.title(metric, None)}, on {cases}."
+
+
+@dataclass(frozen=True)
+class Subgroup:
+    """`draws` counts its patients, or its distinct pictures."""
+
+    column: str
+    value: str
+    cases: int
+    draws: int
+    scores: Scores
+
+    @property
+    def name(self) -> str:
+        return f"{self.column}: {self.value}"
+
+
+@dataclass(frozen=True)
 class Evaluation:
     """`overlap` is "none" only if this computer knows what every member and ancestor used."""
 
@@ -58,15 +102,29 @@ class Evaluation:
     per_patient: Scores | None = None
     colour_baseline: Scores | None = None
     confusion: list[list[int]] | None = None
+    notes: list[str] = field(default_factory=list)
+    public_sets: list[str] = field(default_factory=list)
+    against: Against | None = None
+    subgroups: list[Subgroup] = field(default_factory=list)
 
     def caveats(self) -> list[str]:
         """Whatever could make the scores look better than they are."""
         found = []
         if self.overlap == "unknown":
+            whatever = "the panel's fit" if self.members else "whatever made these answers"
             names = listed(member.name for member in self.members if member.overlap == "unknown")
             found.append(
                 "Overlap unknown: this computer has no record of the cases used by "
-                f"{names or 'whatever made these answers'}. If any are here, the scores flatter it."
+                f"{names or whatever}. If any are here, the scores flatter it."
+            )
+        if self.against and self.against.overlap == "unknown":
+            found.append(
+                f"Overlap unknown for {self.against.name}, which may have seen these cases."
+            )
+        if self.public_sets:
+            found.append(
+                f"The models have seen the public sets {listed(self.public_sets)}. Cases known "
+                "from them are left out, but cropped or altered copies can pass unnoticed."
             )
         if count := self.patient_ids_seen_elsewhere:
             found.append(
@@ -141,9 +199,12 @@ def write_report(
     page, document, summary, cases, slices = (folder / name for name in REPORT)
     _write_page(page, evaluation, shown, models)
     write_json(document, asdict(evaluation))
+    lines = evaluation.columns() + [(each.name, each.scores) for each in evaluation.subgroups]
+    if against := evaluation.against:
+        lines += [(f"Against {against.name}", against.scores), ("Difference", against.differences)]
     estimates = (
         {"model": name, "metric": metric, **scores[metric]}
-        for name, scores in evaluation.columns()
+        for name, scores in lines
         for metric in wording.in_order(scores)
     )
     write_csv(summary, ["model", "metric", "mean", "low", "high", "n"], estimates)

@@ -37,6 +37,27 @@ def growth_chart(names: Sequence[str], scores: Sequence[Mapping[str, Estimate]])
     return as_svg(figure)
 
 
+def forest_chart(
+    titles: Mapping[str, str], lines: Sequence[tuple[str, Mapping[str, Estimate]]]
+) -> str:
+    """Each line's estimates with their intervals. The last line is that of all together."""
+    figure, charts = side_by_side(list(titles.values()), 0.9 + 0.32 * len(lines))
+    for metric, chart in zip(titles, charts, strict=True):
+        for place, (_, scores) in enumerate(lines):
+            if each := scores.get(metric):
+                last = place == len(lines) - 1
+                chart.plot(each["mean"], place, "D" if last else "o", color=_INK)
+                if each["low"] is not None and each["high"] is not None:
+                    chart.hlines(
+                        place, each["low"], each["high"], color=_INK, alpha=0.35, linewidth=5
+                    )
+        chart.set_yticks(range(len(lines)), [name for name, _ in lines], parse_math=False)
+        chart.set_ylim(len(lines) - 0.5, -0.5)
+        if metric == "false_alarms":
+            chart.xaxis.set_major_formatter(PercentFormatter(1))
+    return as_svg(figure)
+
+
 def curves_chart(curves: Mapping[str, Sequence[CurvePoint]]) -> str:
     known = {"validation_dice": "Validation Dice", "validation_accuracy": "Validation accuracy"}
     drawn = {

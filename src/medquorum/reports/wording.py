@@ -6,11 +6,14 @@ from typing import Any
 
 from medquorum.base.errors import Problem
 from medquorum.metrics.statistics import RATES, TOLERANCE_MM
+from medquorum.models.card import Audit
 
 SPLIT_BY_PICTURE = (
     "Split by picture: one patient's pictures may be on both sides. To prevent that, add a table "
     "with the columns image and patient, or use --patient-from."
 )
+
+_SLIGHT_LEAK = 0.65
 
 _TITLES = {
     "dice": "Dice",
@@ -64,6 +67,10 @@ def headline(scores: Mapping[str, object]) -> list[str]:
     ]
 
 
+def headline_of(several: Iterable[Mapping[str, object]]) -> list[str]:
+    return headline({metric: None for scores in several for metric in scores})
+
+
 def title(metric: str, unit: str | None) -> str:
     return _TITLES[metric].format(unit=unit) if metric in _TITLES else metric.capitalize()
 
@@ -72,13 +79,30 @@ def in_order(scores: Mapping[str, object]) -> list[str]:
     return [metric for metric in {**_TITLES, **scores} if metric in scores]
 
 
-def value(metric: str, number: float) -> str:
-    if metric in RATES:
-        return f"{number:.1%}"
-    return f"{number:.1f}" if metric in ("hausdorff", "hd95") else f"{number:.3f}"
+def value(metric: str, number: float, signed: bool = False) -> str:
+    form = ".1%" if metric in RATES else ".1f" if metric in ("hausdorff", "hd95") else ".3f"
+    return format(number, f"+z{form}" if signed else form)
 
 
-def interval(metric: str, estimate: Mapping[str, Any]) -> str:
+def interval(metric: str, estimate: Mapping[str, Any], signed: bool = False) -> str:
     if estimate["low"] is None or estimate["high"] is None:
         return "no interval"
-    return f"{value(metric, estimate['low'])}–{value(metric, estimate['high'])}"
+    ends = (value(metric, estimate[end], signed) for end in ("low", "high"))
+    return (" to " if signed else "–").join(ends)
+
+
+def leak_in_words(audit: Audit) -> str:
+    auc, hits = audit.auc, audit.hit_rate
+    if (auc.low or 0) <= 0.5:
+        found = "This test could not tell the training cases from others"
+        if (auc.high or 1) > _SLIGHT_LEAK + 0.05:
+            found += ", though it had too few cases to rule out a leak"
+    else:
+        leak = "slightly" if auc.mean < _SLIGHT_LEAK else "clearly" if auc.mean < 0.8 else "badly"
+        found = (
+            f"The model {leak} gives its training cases away. Someone who holds it, and two "
+            f"labelled scans of which it learnt one, picks that one {auc.mean:.0%} of the time, "
+            f"where guessing gives 50%. Allowed one mistake in 100, they find "
+            f"{hits.mean:.0%} of them"
+        )
+    return f"{found}. A stronger attack may find more, so no model is anonymous."

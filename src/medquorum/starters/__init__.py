@@ -3,6 +3,7 @@
 import json
 from functools import cache
 from pathlib import Path
+from typing import NamedTuple
 
 from medquorum.base.files import PathLike
 
@@ -10,10 +11,18 @@ FOLDER = Path(__file__).parent
 PINS = FOLDER / "pins.json"
 
 
+class Pin(NamedTuple):
+    """Hashes of the scans that a starter and its ancestors used: exact ones, and of their looks."""
+
+    scans: list[str]
+    looks: list[str]
+    ancestors: list[str]
+
+
 @cache
-def pinned() -> dict[str, list[str]]:
-    """By each id that was ever shipped, the hashes of the scans that it was trained on."""
-    return dict(json.loads(PINS.read_bytes()))
+def pinned() -> dict[str, Pin]:
+    """By each id that was ever shipped."""
+    return {model: Pin(**pin) for model, pin in json.loads(PINS.read_bytes()).items()}
 
 
 def located(model: PathLike) -> Path:

@@ -48,6 +48,22 @@ def with_text(picture: Array, random: np.random.Generator) -> Array:
     return marked
 
 
+def beside(picture: Array, masks: Array, random: np.random.Generator) -> Array | None:
+    """The tissue to one side of the lesions, mirrored to fill the picture, if there is enough."""
+    side = picture.shape[1]
+    left, _, width, _ = cv2.boundingRect((masks.max(axis=2) > 0).view(np.uint8))
+    margin = side // 16
+    strips = picture[:, : max(0, left - margin)], picture[:, left + width + margin :]
+    strip = max(strips, key=lambda each: each.shape[1])
+    if not width or (lacking := side - strip.shape[1]) > 0.75 * side:
+        return None
+    return mirrored(strip, side, int(random.integers(lacking + 1)))
+
+
+def mirrored(strip: Array, width: int, before: int) -> Array:
+    return np.pad(strip, [(0, 0), (before, width - strip.shape[1] - before), (0, 0)], "reflect")
+
+
 def reframed(
     picture: Array, masks: Array, size: int, mirror: bool, random: np.random.Generator
 ) -> tuple[Array, Array]:

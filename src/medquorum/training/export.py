@@ -47,6 +47,10 @@ def as_input(pictures: Sequence[Array], prepare: Prepare) -> Array:
     return prepare.normalised(np.array(pictures)).transpose(0, 3, 1, 2).copy()
 
 
+def presence_of(graph: Graph, prepare: Prepare, pictures: Sequence[Array]) -> Array:
+    return np.concatenate([graph(as_input([each], prepare))["presence"] for each in pictures])
+
+
 def export(network: nn.Module, pictures: Array, *, any_size: bool = False) -> bytes:
     """The graph, once it has given torch's answers on these prepared pictures."""
     published = _Published(network).to("cpu", memory_format=torch.contiguous_format).eval()  # type: ignore[call-overload]

@@ -54,7 +54,7 @@ class Loop:
         clock = _Clock(budget, at, self.recipe.batch)
         with Shards(self.network, self.hardware) as shards:
             while at.fraction < 1:
-                at.recent.append(self._step(shards, optimiser, at))
+                at.recent.append(self.step(shards, optimiser, at))
                 at.step += 1
                 before = at.fraction
                 at.fraction, left = clock.after(at.step)
@@ -71,7 +71,7 @@ class Loop:
                     checkpoint.save(self.network, optimiser, at)
         return at
 
-    def _step(
+    def step(
         self, shards: Shards, optimiser: torch.optim.Optimizer, at: Position
     ) -> tuple[float, float]:
         def work(

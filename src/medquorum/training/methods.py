@@ -2,16 +2,22 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import fields, replace
+from functools import partial
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.text import listed
 from medquorum.datasets.dataset import Dataset
 from medquorum.datasets.lungs import holds_lungs
 from medquorum.training.classifiers import CLASSIFIERS
+from medquorum.training.classifiers.probe import Probe
 from medquorum.training.job import Job, Trained
 from medquorum.training.lungs import LUNG_RECIPES
+from medquorum.training.privacy.budget import PrivacyBudget
+from medquorum.training.pupil import train_pupil
 from medquorum.training.recipes import RECIPES
-from medquorum.training.trainer import train_outlines
+from medquorum.training.recipes.recipe import Recipe
+from medquorum.training.teaching import Taught, lead_judge
+from medquorum.training.trainer import framing_for, train_outlines
 
 _OUTLINING = {*RECIPES, *LUNG_RECIPES}
 
@@ -37,7 +43,9 @@ def recipe_for(dataset: Dataset, name: str | None) -> str:
     return "lungs" if dataset.labels and holds_lungs(dataset) else "quick"
 
 
-def find_method(task: str, name: str, settings: Mapping[str, str]) -> Callable[[Job], Trained]:
+def find_method(
+    task: str, name: str, settings: Mapping[str, str], budget: PrivacyBudget | None = None
+) -> Callable[[Job], Trained]:
     if task_of(name) not in (None, task):
         raise MedquorumError(f"The recipe {name} is not for the task {task}. Leave out --recipe.")
     recipe = CLASSIFIERS[name] if task == "classify" else LUNG_RECIPES.get(name)
@@ -52,6 +60,22 @@ def find_method(task: str, name: str, settings: Mapping[str, str]) -> Callable[[
             values[key] = known[key](text)  # type: ignore[operator]
         except ValueError as error:
             raise MedquorumError(f"--set {key} takes a number, not {text!r}.") from error
+    if budget:
+        if name != "quick":
+            raise MedquorumError(f"--epsilon works with the recipe quick, and not with {name}.")
+        from medquorum.training.privacy.recipes import private_classes, private_outlines
+
+        if task == "classify":
+            return partial(private_classes, Probe(**values), budget)
+        return partial(private_outlines, budget)
     if recipe is None:
-        return lambda job: train_outlines(RECIPES[name], job)
+        return partial(_outlines, RECIPES[name])
     return replace(recipe, **values).fit
+
+
+def _outlines(recipe: Recipe, job: Job) -> Trained:
+    framing, dataset = framing_for(recipe, job), job.dataset
+    whole = recipe.name == "quick" and not framing.tiled
+    if whole and isinstance(dataset, Taught) and lead_judge(dataset.panel):
+        return train_pupil(job, dataset, framing)
+    return train_outlines(recipe, job, framing)

@@ -12,7 +12,7 @@ from medquorum.datasets.dataset import Case, Dataset, each_case
 from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
 from medquorum.scans.resizing import resized
-from medquorum.scans.scan import UNLABELLED
+from medquorum.scans.scan import UNLABELLED, Scan
 
 # A picture and its soft masks, each as rows × columns × channels from 0 to 255. There is a mask for
 # each label and, if part of the picture is unlabelled, a last one for that.
@@ -28,20 +28,26 @@ class Samples(Protocol):
         """All that is held, to tell one run's data from another's."""
 
 
-class Pictures:
-    """Whole pictures, stretched to the size of `prepare`."""
+def sample_of(scan: Scan, labels: Array, count: int, prepare: Prepare) -> Sample:
+    """A whole picture with masks for `count` labels, stretched to the size of `prepare`."""
+    masks, size = as_masks(labels[scan.region or ()], count), (prepare.size, prepare.size)
+    planes = [resized(np.ascontiguousarray(m), size) for m in np.moveaxis(masks, 2, 0)]
+    return prepare.pixels(scan.imaged()), np.dstack(planes)
 
-    def __init__(self, dataset: Dataset, cases: Sequence[Case], prepare: Prepare) -> None:
-        self._labels = len(dataset.outlined_labels().names)
+
+class Pictures:
+    def __init__(self, samples: list[Sample], labels: int) -> None:
+        self.samples, self._labels = samples, labels
+
+    @classmethod
+    def of(cls, dataset: Dataset, cases: Sequence[Case], prepare: Prepare) -> "Pictures":
+        labels = len(dataset.outlined_labels().names)
 
         def load(case: Case) -> Sample:
             scan, mask = dataset.load(case)
-            masks = as_masks(mask.labels[scan.region or ()], self._labels)
-            size = (prepare.size, prepare.size)
-            planes = [resized(np.ascontiguousarray(m), size) for m in np.moveaxis(masks, 2, 0)]
-            return prepare.pixels(scan.imaged()), np.dstack(planes)
+            return sample_of(scan, mask.labels, labels, prepare)
 
-        self.samples = list(each_case(load, cases))
+        return cls(list(each_case(load, cases)), labels)
 
     def __len__(self) -> int:
         return len(self.samples)

@@ -11,11 +11,12 @@ import torch
 from medquorum.base.errors import MedquorumError
 from medquorum.models.card import CurvePoint
 from medquorum.models.looks import Looks
+from medquorum.models.model import GRAPH
 from medquorum.models.steps import Prepare, Step
 from medquorum.training.checkpoint import Checkpoint
 from medquorum.training.export import weights_in
 from medquorum.training.hardware import tuned
-from medquorum.training.job import GRAPH, Job, Trained
+from medquorum.training.job import Job, Trained
 from medquorum.training.loop import Budget, Loop
 from medquorum.training.recipes.recipe import Learning, Traits
 from medquorum.training.samples import Sample, Samples
@@ -30,12 +31,12 @@ class Session:
     def __init__(self, recipe: Learning, job: Job) -> None:
         self._recipe, self._job, parent = recipe, job, job.parent
         self._pretrained = None
-        self._encoder_hash = parent.card.run.encoder_sha256 if parent and parent.card.run else None
+        self.encoder_hash = parent.card.run.encoder_sha256 if parent and parent.card.run else None
         if job.encoder and (parent or not recipe.encoder):
             holder = "--from" if parent else f"The recipe {recipe.name}"
             raise MedquorumError(f"{holder} takes no pretrained encoder. Leave out --encoder.")
         if recipe.encoder and not parent:
-            self._pretrained, self._encoder_hash = recipe.encoder.load(job.encoder, job.progress)
+            self._pretrained, self.encoder_hash = recipe.encoder.load(job.encoder, job.progress)
         given = (job.minutes, job.steps, job.epochs) != (None, None, None)
         self._minutes, self._epochs = (
             (job.minutes, job.epochs) if given else (recipe.minutes, recipe.epochs)
@@ -53,10 +54,10 @@ class Session:
         """`passes` is how often the network will run after training, which the budget covers."""
         recipe, job, epochs = self._recipe, self._job, self._epochs
         steps = math.ceil(epochs * len(train) / recipe.batch) if epochs else job.steps
-        origin = job.parent.id if job.parent else self._encoder_hash
+        origin = job.parent.id if job.parent else self.encoder_hash
         settings = (recipe.name, job.settings, prepare, origin, job.seed, self._minutes, steps)
         self._checkpoint = Checkpoint(_run_name(settings, train), job.started)
-        test = job.split.test
+        test = job.scored
         voxels = sum(math.prod(case.survey.shape) for case in test) if traits.slices else 0
         fixed = _FINISH_SECONDS + _CASE_SECONDS * len(test) + _VOXEL_SECONDS * voxels
         budget = Budget(
@@ -66,7 +67,7 @@ class Session:
             curve_points=min(epochs, 100) if epochs else 10,
         )
         with tuned(job.hardware, job.seed):
-            network = self._network(channels, len(traits.cases_without))
+            network = self.network(channels, len(traits.cases_without))
             loop = Loop(
                 recipe,
                 network,
@@ -79,7 +80,7 @@ class Session:
                 job.progress,
             )
             self._at = loop.run(budget, self._checkpoint)
-        self._samples = len(train)
+        self._samples, self._watched = len(train), bool(validation)
         job.progress.update("Exporting", 0)
         return network
 
@@ -92,15 +93,22 @@ class Session:
             batch=recipe.batch,
             minutes=self._minutes,
             encoder=recipe.encoder.name if recipe.encoder else None,
-            encoder_sha256=self._encoder_hash,
+            encoder_sha256=self.encoder_hash,
             curves=[CurvePoint.model_validate(point) for point in at.curves],
         )
         credits = [recipe.encoder.credit] if recipe.encoder else []
         return Trained(
-            {GRAPH: graph}, steps, looks, run, credits, at.seconds, self._checkpoint.discard
+            {GRAPH: graph},
+            steps,
+            looks,
+            run,
+            credits,
+            at.seconds,
+            self._checkpoint.discard,
+            watched_only=self._watched,
         )
 
-    def _network(self, channels: int, labels: int) -> torch.nn.Module:
+    def network(self, channels: int, labels: int) -> torch.nn.Module:
         recipe, parent = self._recipe, self._job.parent
 
         def built() -> torch.nn.Module:

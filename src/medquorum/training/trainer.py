@@ -1,16 +1,21 @@
 """From a split dataset to a network that outlines, and the steps that run it."""
 
+from functools import partial
+
 import numpy as np
+from torch import nn
 
 from medquorum.base.text import some
 from medquorum.datasets.dataset import Case, Dataset, each_case
 from medquorum.models.looks import Looks, look_of
+from medquorum.models.model import GRAPH
 from medquorum.models.runtime import Graph
-from medquorum.models.steps import Slices, Step, Tiles
+from medquorum.models.steps import Prepare, Slices, Step, Tiles
 from medquorum.scans.grid import Array
-from medquorum.training.export import as_input, export
+from medquorum.training.classifiers.common import looks_of
+from medquorum.training.export import as_input, export, presence_of
 from medquorum.training.framing import Framing, choose_framing, framing_of
-from medquorum.training.job import GRAPH, Job, Trained
+from medquorum.training.job import Job, Trained
 from medquorum.training.patches import Patches
 from medquorum.training.recipes.recipe import Recipe, Traits
 from medquorum.training.samples import Pictures, Sample, Samples, is_sided
@@ -20,41 +25,47 @@ from medquorum.training.session import Session
 _CURVE_CASES = 64
 
 
-def train_outlines(recipe: Recipe, job: Job) -> Trained:
-    dataset, split, parent = job.dataset, job.split, job.parent
-    session = Session(recipe, job)
-    framing = (
-        framing_of(recipe, parent.card) if parent else choose_framing(recipe, dataset, split.train)
-    )
-    prepare = framing.prepare
+def framing_for(recipe: Recipe, job: Job) -> Framing:
+    if job.parent:
+        return framing_of(recipe, job.parent.card)
+    return choose_framing(recipe, job.dataset, job.split.train)
+
+
+def train_outlines(recipe: Recipe, job: Job, framing: Framing) -> Trained:
+    prepare, cases = framing.prepare, job.split.train
     if framing.tiled:
         job.progress.say(framing.in_words())
     train, validation = _samples(recipe, job, framing)
-    traits = _traits(dataset, split.train, framing, train)
+    traits = traits_of(job.dataset, cases, framing, train)
+    if job.parent and not framing.tiled:
+        recipe = recipe.continuing(job.parent, traits)
+    session = Session(recipe, job)
+    passes = job.passes(framing.passes)
+    network = session.run(framing.first.channels, prepare, traits, train, validation, passes)
+
+    chain: list[Step] = [framing.first]
+    shown = [] if traits.slices else some(cases, 600)
+    if framing.tiled:
+        graph = export(network, as_input([pixels for pixels, _ in _fixed(train, 2)], prepare))
+        scaling = prepare.model_dump(include={"size", "mean", "std"})
+        chain.append(Tiles(graph=GRAPH, second_view=traits.second_view, **scaling))
+        return session.trained(graph, chain, looks_of(shown) if shown else None)
+    graph, whole, looks = exported(network, prepare, shown)
+    presence = partial(presence_of, Graph(graph, job.hardware.threads), prepare)
+    return session.trained(graph, chain + recipe.later_steps(GRAPH, traits, whole, presence), looks)
+
+
+def exported(
+    network: nn.Module, prepare: Prepare, cases: list[Case]
+) -> tuple[bytes, list[Array], Looks]:
+    """The graph for whole pictures, with the cases as it sees them, and their looks."""
 
     def seen(case: Case) -> tuple[Array, Array]:
         scan = case.entry.scan().imaged()
         return prepare.pixels(scan), look_of(scan)
 
-    shown = [] if traits.slices else list(each_case(seen, some(split.train, 600)))
-    whole = [pixels for pixels, _ in shown]
-    passes = sum(map(framing.passes, split.test))
-    network = session.run(framing.first.channels, prepare, traits, train, validation, passes)
-    examples = [pixels for pixels, _ in _fixed(train, 2)] if framing.tiled else some(whole, 200)
-    pictures = as_input(examples, prepare)
-    graph = export(network, pictures[:2])
-
-    def presence() -> Array:
-        run = Graph(graph, job.hardware.threads)
-        return np.concatenate([run(picture[None])["presence"] for picture in pictures])
-
-    chain: list[Step] = [framing.first]
-    if framing.tiled:
-        scaling = prepare.model_dump(include={"size", "mean", "std"})
-        chain.append(Tiles(graph=GRAPH, second_view=traits.second_view, **scaling))
-    else:
-        chain += recipe.later_steps(GRAPH, traits, whole, presence)
-    return session.trained(graph, chain, Looks.of([look for _, look in shown]) if shown else None)
+    whole, looks = zip(*each_case(seen, cases), strict=True)
+    return export(network, as_input(whole[:2], prepare)), list(whole), Looks.of(looks)
 
 
 def _samples(recipe: Recipe, job: Job, framing: Framing) -> tuple[Pictures | Patches, list[Sample]]:
@@ -64,11 +75,11 @@ def _samples(recipe: Recipe, job: Job, framing: Framing) -> tuple[Pictures | Pat
         watched = Patches(dataset, some(split.validation, 8), framing)
         return Patches(dataset, split.train, framing), _fixed(watched, _CURVE_CASES)
     stored = prepare.model_copy(update={"size": recipe.stored_size(prepare)})
-    validation = Pictures(dataset, some(split.validation, _CURVE_CASES), prepare)
-    return Pictures(dataset, split.train, stored), validation.samples
+    validation = Pictures.of(dataset, some(split.validation, _CURVE_CASES), prepare)
+    return Pictures.of(dataset, split.train, stored), validation.samples
 
 
-def _traits(
+def traits_of(
     dataset: Dataset, cases: list[Case], framing: Framing, samples: Pictures | Patches
 ) -> Traits:
     labels = dataset.outlined_labels()

@@ -49,7 +49,9 @@ class ClassVoting:
         verdict = self._panel.classify(case.entry.scan(), force=True)
         parts = {}
         for places in {*self.members, *self.growth}:
-            part = replace(verdict, opinions=[verdict.opinions[n] for n in places])
+            opinions = [verdict.opinions[n] for n in places]
+            whole = len(places) == len(verdict.opinions)
+            part = verdict if whole else replace(verdict, opinions=opinions, adjustment=1.0)
             parts[places] = part.winner, part.shares
         return Call(
             (verdict.winner, verdict.shares),

@@ -5,19 +5,27 @@ from pathlib import Path, PurePosixPath
 from typing import Protocol
 
 from medquorum.base.errors import MedquorumError
-from medquorum.base.files import walk
-from medquorum.datasets.dataset import Case, Dataset
+from medquorum.base.files import PathLike, walk
+from medquorum.base.progress import Progress
+from medquorum.datasets.catalogue import Where
+from medquorum.datasets.checks import examine, stop_on_worst
+from medquorum.datasets.dataset import Case, Dataset, open_dataset
 from medquorum.datasets.label_map import DROPPED, label_key
 from medquorum.datasets.layouts import Layout, match
 from medquorum.datasets.lungs import with_sides
+from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.own_files import CUTOUTS, JOURNAL, VIEWS
 from medquorum.datasets.pairing import named_drawings
+from medquorum.datasets.splits import AUTOMATIC
 from medquorum.panels.panel import Panel
 from medquorum.scans.drawings.drawing import Drawing, painted
 from medquorum.scans.names import is_picture, is_volume_file
 from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.sides import SIDES
 from medquorum.workflows.journal import open_journal
+
+# Only to training: a panel refuses the scans that it is not for, and can be scored on one class.
+_HARMLESS = ("mixed scans", "too few classes")
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,26 @@ class Contender(Protocol):
     def of_lungs(self) -> bool: ...
 
     def answers(self, case: Case, scan: Scan) -> Answers: ...
+
+
+def labelled_for(
+    panel: Panel,
+    data: Path,
+    where: Where,
+    split: PathLike | None,
+    options: Options,
+    progress: Progress,
+) -> Dataset:
+    """A folder of labelled cases, read as the panel needs it."""
+    choices = Choices.of(options).for_model(panel.task, panel.labels, panel.sequences or ())
+    dataset = open_dataset(data, where, choices, progress)
+    check_scorable(dataset, split)
+    return dataset
+
+
+def check_scorable(dataset: Dataset, split: PathLike | None) -> None:
+    problems = examine(dataset, split or AUTOMATIC)
+    stop_on_worst(dataset, [each for each in problems if each.kind not in _HARMLESS])
 
 
 def matched(dataset: Dataset, panel: Panel) -> tuple[Dataset, Panel]:

@@ -102,7 +102,7 @@ def find_inputs(
 def _add_folder(
     batch: _Batch, path: Path, output: Path, reading: Reading, sequences: Sequence[str] | None
 ) -> None:
-    listing = list_folder(path, output, sequences, drawings=False)
+    listing = list_folder(path, [output], sequences, drawings=False)
     sources = listing.sources
     if not sources and not listing.found.problems:
         raise MedquorumError(no_scan(path, listing.found))

@@ -10,7 +10,8 @@ from medquorum.base.machine import in_parallel
 from medquorum.datasets.own_files import CUTOUTS, GEOJSON, MASK, MESH, VIEWS, VOLUME_MASK
 from medquorum.metrics.lesions import MEASUREMENTS
 from medquorum.metrics.lungs import lung_columns
-from medquorum.panels.panel import Panel, Result
+from medquorum.panels.panel import Panel
+from medquorum.panels.result import Result
 from medquorum.panels.verdict import Verdict
 from medquorum.scans.nifti import write_nifti
 from medquorum.scans.pictures import write_png

@@ -29,13 +29,15 @@ from medquorum.workflows.outputs import FORMATS, Outputs
 class Predictions:
     """One row per input, as in `table`. `resumed` of them were there from an earlier run.
 
-    `skipped` lists the files that hold no scan, such as scouts, plans and reports.
+    `skipped` lists the files that hold no scan, such as scouts, plans and reports. `notes` say
+    why any member had no vote.
     """
 
     table: Path
     rows: list[Row]
     resumed: int
     skipped: list[Problem]
+    notes: list[str]
 
     @property
     def failed(self) -> list[Row]:
@@ -73,7 +75,7 @@ def predict(
         raise MedquorumError(f"{table} was not made by predict. Choose another output folder.")
     reading = Reading(pixel_size, Crop.of(crop), modality)
     # Whole pictures side by side keep the cores busier than threads within one network.
-    panel = load(models, fusion, threads=1, label_map=label_map)
+    panel = load(models, fusion, threads=1, label_map=label_map, progress=progress)
     if wanted and panel.task == "classify":
         raise MedquorumError(f"--format {wanted[0]} needs a model that outlines. Leave it out.")
     panel.label_map.check_used((own, m.name) for m in panel.members for own in m.card.labels)
@@ -113,7 +115,7 @@ def predict(
                 journal.note(each.name, record)
         finally:
             journal.write_table(table, outputs.columns, blocked.values())
-    return Predictions(table, [rows[each.name] for each in found], len(done), skipped)
+    return Predictions(table, [rows[each.name] for each in found], len(done), skipped, panel.notes)
 
 
 def _apart_from_earlier(found: list[Input], journal: Journal) -> list[Input]:

@@ -60,7 +60,8 @@ def classify_slide(
     if how and not force:
         raise MedquorumError(f"{path} is unlike the training images: {how}. To go on, use --force.")
 
-    shares = np.array([pooled(members, panel.fusion) for members in by_member])
+    weights = [opinion.weight for opinion in verdict.opinions]
+    shares = pooled(by_member.swapaxes(0, 1), panel.fusion, weights)
     standings = standing(shares, verdict.cutoffs)
     counted, about = np.arange(len(places)), int(standings.mean(axis=0).argmax())
     if positive:

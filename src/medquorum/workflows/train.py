@@ -1,6 +1,5 @@
 """`train`: a folder in, one signed model file out."""
 
-import math
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,52 +7,41 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Unpack
 
-import numpy as np
-
 from medquorum import starters
 from medquorum.base.errors import MedquorumError, Problem
-from medquorum.base.files import PathLike, check_writable, replacing
-from medquorum.base.machine import peak_memory_mb
+from medquorum.base.files import PathLike
 from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import counted, duration, listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
 from medquorum.datasets.checks import examine, stop_on_worst
-from medquorum.datasets.dataset import Case, Dataset, open_dataset, patients_in
+from medquorum.datasets.classes import positive_class
+from medquorum.datasets.dataset import Dataset, open_dataset, patients_in
 from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.lungs import with_sides
 from medquorum.datasets.options import Choices, Options
-from medquorum.datasets.splits import Split, training_split
-from medquorum.models import archive
-from medquorum.models.card import Card, Cost, Count, HeldOut, as_name, printable
-from medquorum.models.model import Model, admit, read_card
+from medquorum.datasets.splits import SHARES, Split, training_split
+from medquorum.models.card import Card, HeldOut, as_name
+from medquorum.models.model import open_weights
 from medquorum.models.suitability import check_suits
-from medquorum.panels.folder import set_aside
-from medquorum.panels.panel import Panel
 from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
 from medquorum.scans.sides import SIDES
 from medquorum.training.hardware import choose_hardware
-from medquorum.training.job import GRAPH, Job, Parent
+from medquorum.training.job import Job, check_budget
 from medquorum.training.lungs import LUNG_RECIPES
 from medquorum.training.methods import find_method, recipe_for, task_of
-from medquorum.workflows.class_contenders import ClassVoting
-from medquorum.workflows.class_scoring import score_classes
-from medquorum.workflows.contenders import Voting, matched
-from medquorum.workflows.outline_scoring import score_outlines
+from medquorum.training.privacy.budget import PrivacyBudget
+from medquorum.workflows import cards
+from medquorum.workflows.audit import attacked, quick_sample
+from medquorum.workflows.cards import Made
 
 
 @dataclass(frozen=True)
-class Training:
-    """The model that was written, and the inputs that were left out, and a search's table."""
+class Training(Made):
+    """With a search's table, and the test scores, which a private model's card does not hold."""
 
-    path: Path
-    id: str
-    card: Card
-    problems: list[Problem]
     ranking: list[dict[str, Any]]
-
-    def __fspath__(self) -> str:
-        return str(self.path)
+    held_out: HeldOut | None
 
 
 def train(
@@ -68,6 +56,8 @@ def train(
     settings: Mapping[str, object] | Sequence[str] = (),
     positive: str | None = None,
     sensitivity: float | None = None,
+    epsilon: float | None = None,
+    delta: float | None = None,
     where: Where = (),
     split: PathLike | None = None,
     seed: int = 0,
@@ -84,9 +74,11 @@ def train(
     """
     started = started or time.monotonic()
     output = Path(output)
-    _check_settings(output, start_from, seed, minutes=minutes, steps=steps, epochs=epochs)
+    check_budget(seed, minutes=minutes, steps=steps, epochs=epochs)
+    cards.check_output(output, filter(None, [start_from]))
+    budget = PrivacyBudget.of(epsilon, delta, minutes=minutes, sensitivity=sensitivity)
     hardware = choose_hardware(device)
-    parent = _parent(starters.located(start_from)) if start_from else None
+    parent = open_weights(starters.located(start_from)) if start_from else None
     earlier = parent.card if parent else None
     chosen = _pairs(settings)
     if earlier and earlier.run and not recipe:
@@ -102,7 +94,7 @@ def train(
     stop_on_worst(dataset, problems)
     task = dataset.task or ""
     recipe = recipe_for(dataset, recipe)
-    method, of_lungs = find_method(task, recipe, chosen), recipe in LUNG_RECIPES
+    method, of_lungs = find_method(task, recipe, chosen, budget), recipe in LUNG_RECIPES
     if of_lungs:
         dataset = with_sides(dataset)
     elif parent:
@@ -110,104 +102,79 @@ def train(
     if parent:
         check_suits(parent.card, dataset.cases[0].entry.scan(), parent.path.stem)
     parts = training_split(dataset, split)
-    if earlier and sensitivity is None:
+    if earlier and sensitivity is None and not budget:
         sensitivity = earlier.sensitivity
     about = _positive(dataset, positive or (earlier.positive if earlier else None), sensitivity)
+    if budget and about is not None and not (positive or earlier):
+        # By default it may follow from which class is rarer.
+        about = positive_class(dataset.classes, None, [1] * len(dataset.classes))
     for line in _findings(dataset, parts, problems, about):
         progress.say(line)
 
-    trained = method(
-        Job(
-            dataset,
-            parts,
-            hardware,
-            progress,
-            parent,
-            Path(encoder) if encoder else None,
-            seed,
-            started,
-            minutes,
-            steps,
-            epochs,
-            chosen,
-            about,
-            sensitivity,
+    lineage = [*parent.card.ancestors, parent.id] if parent else []
+    used = ledger.groups_used(lineage, dataset.cases) if parent else set()
+    test = [case for case in parts.test if case.group not in used]
+    if budget and any(case.group in used for case in parts.train + parts.validation):
+        raise MedquorumError(
+            f"{start_from} has already learnt from cases in {data}, which no --epsilon would "
+            "cover. Start from a model that never saw them."
         )
+    inside, outside = ([], []) if budget else quick_sample(parts.train, test)
+    job = Job(
+        dataset,
+        parts,
+        hardware,
+        progress,
+        parent,
+        Path(encoder) if encoder else None,
+        seed,
+        started,
+        minutes,
+        steps,
+        epochs,
+        chosen,
+        about,
+        sensitivity,
+        inside + outside,
     )
-    all_credits = [
-        *dataset.credits,
-        *([credits] if isinstance(credits, str) else credits),
-        *trained.credits,
-        *(earlier.credits if earlier else []),
-    ]
-    first = parts.train[0].survey
-    found = next(filter(None, (case.survey.modality for case in dataset.cases)), None)
-    modality = found or as_name(choices.reading.modality or "").upper()
-    labels = [as_name(n) or ONE_LABEL for n in dataset.classes or dataset.outlined_labels().names]
-    card = Card(
-        task=task,
-        modality=modality or (earlier.modality if earlier else None),
-        units=first.units,
-        sequences=[as_name(name) for name in first.sequences],
-        looks=trained.looks,
-        labels=SIDES if of_lungs else labels,
-        positive=None if about is None else labels[about],
-        sensitivity=sensitivity,
-        picture_mm=_picture_mm(dataset),
-        steps=trained.steps,
-        ancestors=[*parent.card.ancestors, parent.id] if parent else [],
-        counts={
-            "train": _count(parts.train),
-            "validation": _count(parts.validation),
-            "test": _count(parts.test),
-        },
-        run=trained.run,
-        credits=list(dict.fromkeys(filter(None, map(printable, all_credits)))),
-    )
-    held_out = _held_out(card, trained.graphs, dataset, parts.test, progress)
-    cost = Cost(
-        seconds=round(trained.earlier_seconds + time.monotonic() - started, 1),
-        peak_memory_mb=peak_memory_mb(),
-        device=hardware.device.type,
-        precision=hardware.precision,
-        threads=hardware.threads,
-    )
-    card = card.model_copy(update={"held_out": held_out, "cost": cost})
+    trained = method(job)
 
-    signed = archive.pack(_parts(card, trained.graphs))
-    model_id = admit(signed, output).id
-    ledger.record_use(model_id, parts.train + parts.validation)
-    with replacing(output) as partial:
-        partial.write_bytes(signed)
-        if output.exists():
-            progress.say(f"The earlier {output.name} is kept as {set_aside(output)}.")
+    given = [credits] if isinstance(credits, str) else credits
+    fields = cards.about_scans(dataset, parts.train)
+    fields["modality"] = fields["modality"] or (earlier.modality if earlier else None)
+    if of_lungs:
+        fields["labels"] = SIDES
+    if budget:
+        stated = as_name(choices.reading.modality or "").upper() or None
+        fields |= {"modality": stated or (earlier and earlier.modality), "picture_mm": None}
+    card = Card(
+        **fields,
+        **cards.inherited([parent] if parent else [], [*dataset.credits, *given, *trained.credits]),
+        looks=trained.looks,
+        positive=None if about is None else fields["labels"][about],
+        sensitivity=sensitivity,
+        steps=trained.steps,
+        origin=parent.origin if parent else None,
+        run=trained.run,
+        privacy=trained.privacy,
+    )
+    model = cards.unsigned(card, trained.graphs)
+    held_out = cards.held_out(model, dataset, test, progress, known=not ledger.unrecorded(lineage))
+    if not budget:
+        measured = {
+            "counts": {side: cards.count_of(getattr(parts, side)) for side in SHARES},
+            "held_out": held_out,
+            "audit": attacked(model, dataset, inside, outside, progress) if inside else None,
+        }
+        card = card.model_copy(update=measured | {"cost": job.cost(trained)})
+
+    watched = parts.validation if trained.watched_only else []
+    use = ledger.Use(parts.train + ([] if watched else parts.validation), watched)
+    model_id = cards.write_model(output, card, trained.graphs, progress, use)
     trained.finish()
     if minutes and (spent := time.monotonic() - started) > 60 * minutes:
         progress.say(f"This took {duration(spent)}: the budget was too short for this computer.")
-    return Training(output, model_id, card, dataset.left_out, trained.ranking)
-
-
-def _check_settings(
-    output: Path, start_from: PathLike | None, seed: int, **budgets: float | None
-) -> None:
-    given = {name: value for name, value in budgets.items() if value is not None}
-    if len(given) > 1:
-        raise MedquorumError("Give only one of --minutes, --steps and --epochs.")
-    for name, value in given.items():
-        if not 0 < value < math.inf:
-            raise MedquorumError(f"--{name} must be above 0, not {value}.")
-    if not 0 <= seed < 2**32:
-        raise MedquorumError(f"--seed must be from 0 to {2**32 - 1}, not {seed}.")
-    if output.suffix != archive.SUFFIX or output.is_dir():
-        raise MedquorumError(f"{output} is no name for a model. Give a file ending in .mqm.")
-    if start_from and output.resolve() == Path(start_from).resolve():
-        raise MedquorumError(f"{output} is the model to start from. Give the new one another name.")
-    check_writable(output)
-
-
-def _parent(path: Path) -> Parent:
-    contents = admit(archive.read_file(path), path)
-    return Parent(path, contents.id, read_card(contents, path), contents.parts.get(GRAPH, b""))
+    return Training(output, model_id, card, dataset.left_out, trained.ranking, held_out)
 
 
 def _findings(
@@ -237,43 +204,6 @@ def _findings(
     return lines + ([] if patients else [SPLIT_BY_PICTURE]) + parts.notes
 
 
-def _count(cases: Sequence[Case]) -> Count:
-    normal = sum(case.normal for case in cases)
-    return Count(cases=len(cases), normal=normal, patients=patients_in(cases))
-
-
-def _parts(card: Card, graphs: Mapping[str, bytes]) -> dict[str, bytes]:
-    return {archive.CARD: card.model_dump_json(indent=1).encode(), **graphs}
-
-
-def _held_out(
-    card: Card, graphs: Mapping[str, bytes], dataset: Dataset, test: list[Case], progress: Progress
-) -> HeldOut | None:
-    """Score the exported model as `predict` will run it, on cases that no ancestor used."""
-    used = ledger.groups_used(card.ancestors, test)
-    cases = [case for case in test if case.group not in used]
-    if not cases:
-        return None
-    panel = Panel([Model(archive.Archive("", "", _parts(card, graphs)), Path("new"), threads=1)])
-    dataset, panel = matched(dataset, panel)
-    if dataset.classes:
-        about = card.labels.index(card.positive) if card.positive else None
-        scoring = score_classes(dataset, cases, ClassVoting(panel), about, progress)
-    else:
-        scoring = score_outlines(dataset, cases, Voting(panel), progress)
-    if scoring.failures:
-        raise MedquorumError(scoring.failures[0].message)
-    return HeldOut.model_validate(
-        {
-            "scores": scoring.scores,
-            "colour_baseline": scoring.more.get("colour_baseline"),
-            "distance_unit": scoring.more.get("distance_unit"),
-            "split_by": "patient" if patients_in(cases) else "picture",
-            "overlap": "unknown" if ledger.unrecorded(card.ancestors) else "none",
-        }
-    )
-
-
 def _pairs(given: Mapping[str, object] | Sequence[str]) -> dict[str, str]:
     if isinstance(given, Mapping):
         return {key: str(value) for key, value in given.items()}
@@ -293,9 +223,3 @@ def _positive(dataset: Dataset, given: str | None, sensitivity: float | None) ->
     if sensitivity is not None and (about is None or not 0 < sensitivity <= 1):
         raise MedquorumError("--sensitivity takes a share such as 0.95, and needs --positive.")
     return about
-
-
-def _picture_mm(dataset: Dataset) -> float | None:
-    surveys = [case.survey for case in dataset.cases if dataset.classes]
-    sides = [math.sqrt(math.prod(s.shape) * math.prod(s.spacing)) for s in surveys if s.spacing]
-    return float(f"{np.median(sides):.4g}") if sides else None

@@ -9,10 +9,11 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.text import counted, some
 from medquorum.datasets.dataset import Case, each_case
 from medquorum.models.looks import Looks, look_of
+from medquorum.models.model import GRAPH
 from medquorum.models.steps import Classify, Prepare
 from medquorum.models.steps.classes import softmax
 from medquorum.scans.grid import Array
-from medquorum.training.job import GRAPH, Job
+from medquorum.training.job import Job
 
 
 def prepare_for(cases: Sequence[Case], size: int, *, usual: int, least: int, step: int) -> Prepare:

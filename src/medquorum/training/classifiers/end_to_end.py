@@ -113,7 +113,7 @@ class EndToEnd:
             _Classified(dataset, own, prepare) for own in (split.train, split.validation)
         )
         traits = Traits(len(train), [0] * len(dataset.classes), False, False, prepare.size)
-        passes = len(split.test) + len(validation)
+        passes = len(job.scored) + len(validation)
         network = session.run(3, prepare, traits, train, some(validation.samples, 64), passes)
 
         def prepared(pixels: Array) -> Array:

@@ -18,6 +18,7 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.machine import in_parallel
 from medquorum.datasets.folds import folds_of
 from medquorum.datasets.options import names_in
+from medquorum.models.model import GRAPH
 from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
 from medquorum.training.classifiers import heads
@@ -26,7 +27,7 @@ from medquorum.training.classifiers.features import Picture, features_of, pictur
 from medquorum.training.encoders import Encoder
 from medquorum.training.export import as_input, export
 from medquorum.training.hardware import tuned
-from medquorum.training.job import GRAPH, Job, Trained, setting
+from medquorum.training.job import Job, Trained, setting
 from medquorum.training.networks.dense import TimmMaps
 
 # timm has no NASNetMobile. MnasNet, also a searched mobile network, stands in for it.

@@ -7,11 +7,12 @@ import torch
 from torch import nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from medquorum.models.model import GRAPH
 from medquorum.models.steps import Lungs, Prepare, Step, Sweep
 from medquorum.scans.grid import Array
 from medquorum.training.encoders import Weights
 from medquorum.training.export import as_input, export
-from medquorum.training.job import GRAPH, Job, Trained, setting
+from medquorum.training.job import Job, Trained, setting
 from medquorum.training.lungs.refinements import refinement
 from medquorum.training.lungs.stacks import SLICES, Stacks
 from medquorum.training.lungs.variations import varied
@@ -80,7 +81,7 @@ class FastLungs:
         last = refinement(self.refine)
         session, stacks = Session(_Learning(), job), Stacks(job, _OFFSETS)
         network = session.run(
-            len(_OFFSETS), _SCALING, stacks.traits, stacks, [], 100 * len(job.split.test)
+            len(_OFFSETS), _SCALING, stacks.traits, stacks, [], 100 * len(job.scored)
         )
         random = np.random.default_rng(0)
         examples = [

@@ -10,6 +10,7 @@ from torch import nn
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.text import some
+from medquorum.models.model import GRAPH
 from medquorum.models.steps import Lungs, Prepare, SliceGate, Step, Sweep
 from medquorum.scans.grid import Array
 from medquorum.scans.resizing import resized
@@ -19,7 +20,7 @@ from medquorum.training.classifiers.features import Picture
 from medquorum.training.classifiers.search import Examples, Search
 from medquorum.training.encoders import Encoder, Weights
 from medquorum.training.export import as_input, export
-from medquorum.training.job import GRAPH, Job, Trained, setting
+from medquorum.training.job import Job, Trained, setting
 from medquorum.training.lungs.refinements import refinement
 from medquorum.training.lungs.stacks import SLICES, Stacks
 from medquorum.training.networks.mask_rcnn import BACKBONE, Detector

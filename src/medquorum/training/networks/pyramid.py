@@ -15,7 +15,7 @@ _WIDTHS = (16, 32, 64, 64)
 _EARLY_STAGES = 3
 
 
-def _convolution(inputs: int, outputs: int, kernel: int = 1) -> nn.Sequential:
+def convolution(inputs: int, outputs: int, kernel: int = 1) -> nn.Sequential:
     return nn.Sequential(
         nn.Conv2d(inputs, outputs, kernel, padding=kernel // 2, bias=False),
         nn.BatchNorm2d(outputs),
@@ -39,11 +39,11 @@ class Pyramid(nn.Module):
         super().__init__()
         self.encoder = _encoder_stages(channels, pretrained)
         self.context = nn.Conv2d(_ENCODER_WIDTHS[-1], _WIDTHS[-1], 1)
-        self.lateral = nn.ModuleList(map(_convolution, _ENCODER_WIDTHS, _WIDTHS))
+        self.lateral = nn.ModuleList(map(convolution, _ENCODER_WIDTHS, _WIDTHS))
         self.merge = nn.ModuleList(
             nn.Sequential(
-                _convolution(width, width, 3),
-                *([_convolution(width, finer)] if finer != width else []),
+                convolution(width, width, 3),
+                *([convolution(width, finer)] if finer != width else []),
             )
             for width, finer in zip(_WIDTHS, (_WIDTHS[0], *_WIDTHS), strict=False)
         )
@@ -68,16 +68,16 @@ class Pyramid(nn.Module):
         merged = [self.merge[-1](self.lateral[-1](features) + self.context(overall))]
         for level in reversed(range(len(levels) - 1)):
             merged.append(
-                self.merge[level](self.lateral[level](levels[level]) + _doubled(merged[-1]))
+                self.merge[level](self.lateral[level](levels[level]) + doubled(merged[-1]))
             )
         evidence = [overall.flatten(1), features.amax((2, 3)), merged[1].amax((2, 3))]
         return {
-            "outline": _doubled(self.outline(merged[-1])),
+            "outline": doubled(self.outline(merged[-1])),
             "presence": self.presence(torch.cat(evidence, dim=1)),
             "coarse": self.coarse(merged[1]),
         }
 
 
-def _doubled(features: torch.Tensor) -> torch.Tensor:
-    doubled: torch.Tensor = interpolate(features, scale_factor=2.0, mode="bilinear")
-    return doubled
+def doubled(features: torch.Tensor) -> torch.Tensor:
+    larger: torch.Tensor = interpolate(features, scale_factor=2.0, mode="bilinear")
+    return larger

@@ -1,7 +1,7 @@
 """What a recipe has to say for the shared loop to train and export it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,9 +9,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from medquorum.models.model import Weighted
 from medquorum.models.steps import Prepare, Step
 from medquorum.scans.grid import Array
 from medquorum.training.encoders import Encoder, Weights
+
+# The new network's log-odds for each label, on 8-bit pictures.
+Presence = Callable[[Sequence[Array]], Array]
 
 
 @dataclass(frozen=True)
@@ -91,15 +95,19 @@ class Recipe(Learning):
 
     @abstractmethod
     def later_steps(
-        self, graph: str, traits: Traits, pictures: list[Array], presence: Callable[[], Array]
+        self, graph: str, traits: Traits, pictures: list[Array], presence: Presence
     ) -> list[Step]:
         """The card's steps after `prepare`, for whole pictures.
 
-        `pictures` are some training cases, and `presence` runs the graph on them.
+        `pictures` are some training cases.
         """
 
     @abstractmethod
     def loss(self, outputs: dict[str, torch.Tensor], targets: torch.Tensor) -> torch.Tensor: ...
+
+    def continuing(self, parent: Weighted, traits: Traits) -> "Recipe":
+        """The recipe as it goes on from a model of its own."""
+        return self
 
     def stored_size(self, prepare: Prepare) -> int:
         """The side at which training pictures are kept for `sample`."""

@@ -1,6 +1,5 @@
-"""python scripts/build_starter.py DATA: train the lung-ct starter, and pin it in the package."""
+"""python -m scripts.lung_starter DATA: train the lung-ct starter, and pin it in the package."""
 
-import json
 import os
 import shutil
 import sys
@@ -10,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 import medquorum
-from medquorum import starters
-from medquorum.base.files import write_csv, write_json
+from medquorum.base.files import write_csv
 from medquorum.cli.output import Terminal
 from medquorum.datasets.dataset import open_dataset
 from medquorum.scans.nifti import write_nifti
+from scripts.shipping import ship
 
 _STEPS = 10_000
 _CREDITS = [
@@ -48,8 +47,4 @@ with tempfile.TemporaryDirectory() as scratch, Terminal() as progress:
         device="cpu",
         progress=progress,
     )
-    shutil.copyfile(model.path, starters.FOLDER / model.path.name)
-
-# Earlier ids stay, since users' panels hold copies of those files.
-used = sorted(case.survey.digest for case in cases if not case.normal)
-write_json(starters.PINS, json.loads(starters.PINS.read_bytes()) | {model.id: used})
+    ship(model, "lung-ct", [case for case in cases if not case.normal])

@@ -1,0 +1,48 @@
+"""python -m scripts.ultrasound_starter DATA: build the breast-ultrasound starter, and pin it."""
+
+import os
+import sys
+from pathlib import Path
+
+from benchmarks.study import RUNS, Study
+from benchmarks.ultrasound_starter import folder_of, pupil, sides_of
+from medquorum.base.progress import SILENT
+from medquorum.datasets import ledger
+from medquorum.datasets.dataset import open_dataset
+from medquorum.datasets.splits import split_of
+from medquorum.models.model import GRAPH, open_weights
+from medquorum.workflows import cards
+from scripts.shipping import ship
+
+_SETS = {
+    "BUSI": "Al-Dhabyani et al. 2020, listed as CC0",
+    "BUS-BRA": "Gómez-Flores et al. 2023",
+    "BrEaST": "Pawłowska et al. 2024, The Cancer Imaging Archive, CC BY 4.0",
+}
+_PARTS = (
+    "It learnt from two thirds of BUSI, folds 1 to 3 of BUS-BRA and the odd case numbers of "
+    "BrEaST, all shrunk or recompressed. Its scores are on the rest of BUSI, BUS-BRA's fold 4 and "
+    "BrEaST's even cases."
+)
+
+os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
+study = Study(Path(sys.argv[1]).resolve())
+model = open_weights(pupil(study, with_breast=True))
+dataset = open_dataset(folder_of(study, with_breast=True))
+split, graphs = split_of(dataset, sides_of(study, with_breast=True)), {GRAPH: model.graph}
+used = ledger.groups_used([model.id, *model.card.ancestors], dataset.cases)
+test = [case for case in split.test if case.group not in used]
+licence = open_dataset(study.folder("logiq5")).credits
+credits = [*(f"{name} ({source})." for name, source in _SETS.items()), _PARTS, *licence]
+card = model.card.model_copy(
+    update={
+        "modality": "US",
+        "public_sets": list(_SETS),
+        "credits": cards.inherited([model], credits)["credits"],
+        "held_out": cards.held_out(
+            cards.unsigned(model.card, graphs), dataset, test, SILENT, known=True
+        ),
+    }
+)
+cards.write_model(final := RUNS / "breast-ultrasound.mqm", card, graphs, SILENT, None)
+ship(final, "breast-ultrasound", [case for case in dataset.cases if case.group in used])
