@@ -122,7 +122,7 @@ def by_shade(path, gain, level):
 
 def test_classifiers_are_weighed_and_their_cut_off_is_set(tmp_path):
     random, data, panel = np.random.default_rng(0), tmp_path / "data", tmp_path / "panel"
-    for number in range(60):
+    for number in range(90):
         name, shade = ("malignant", 130) if number % 2 else ("benign", 80)
         save(data / name / f"{number}.png", random.integers(shade, shade + 40, (32, 32), np.uint8))
     good = by_shade(panel / "too-keen.mqm", 8.0, 0.3)

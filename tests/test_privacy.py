@@ -83,7 +83,7 @@ def test_a_patient_has_one_clipped_pull_and_the_noise_is_the_cards(noise, tmp_pa
     accountant = RDPAccountant()
     accountant.history = [(run.privacy.noise, run.privacy.sampling, 40)]
     # Another accountant than the one that set the noise, and a looser one.
-    assert run.privacy.unit == "patient" and 7.5 < accountant.get_epsilon(1e-5) < 9
+    assert run.privacy.unit == "patient" and 7.1 < accountant.get_epsilon(1e-5) < 8.6
 
     layer, batches, gradients = torch.nn.Linear(2000, 1, bias=False), [], []
     monkeypatch.setattr(torch.optim.Adam, "step", lambda _: gradients.append(layer.weight.grad[0]))

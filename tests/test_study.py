@@ -25,7 +25,7 @@ def test_the_manuals_study_runs_in_three_homes(tmp_path, new_home, monkeypatch, 
     exchange.mkdir()
     for seed, name in enumerate(("north", "south", "west")):
         scanner = Scanner((96, 96), normal_share=0.4 * (name == "north"))
-        (write_site(tmp_path / name / "scans", 44, scanner, seed) / "cases.csv").unlink()
+        (write_site(tmp_path / name / "scans", 54, scanner, seed) / "cases.csv").unlink()
         (tmp_path / name / "exchange").symlink_to(exchange)
 
     page = (ROOT / "docs/study.md").read_text()
@@ -48,8 +48,8 @@ def test_the_manuals_study_runs_in_three_homes(tmp_path, new_home, monkeypatch, 
             (tmp_path / target).write_text(printed.out)
 
     study = json.loads((tmp_path / "north/study/report.json").read_text())
-    assert [site["name"] for site in study["sites"]] == ["this site", "South", "West"]
-    assert study["overall"]["cases"] == sum(site["cases"] for site in study["sites"]) < 30
+    assert [site["name"] for site in study["sites"]] == ["North", "South", "West"]
+    assert study["overall"]["cases"] == sum(site["cases"] for site in study["sites"]) < 36
     assert study["overall"]["scores"]["dice"]["mean"] > 0.5
 
     new_home("south-home")
@@ -97,7 +97,9 @@ def test_only_models_from_one_start_are_averaged(tmp_path):
 
 @pytest.fixture(scope="module")
 def tabled(tmp_path_factory):
-    folder = write_site(tmp_path_factory.mktemp("secret-ward"), 48, Scanner((64, 64)), seed=5)
+    folder = write_site(
+        tmp_path_factory.mktemp("secret-ward"), 48, Scanner((64, 64), normal_share=0.15), seed=5
+    )
     scanners = ["old"] * 20 + ["NEW"] * 8 + ["new "] * 7 + ["loan"] * 11 + ["rare"] * 2
     rows = [f"scan{n:03}.png;mrn{n}77;{scanner};{30 + n}" for n, scanner in enumerate(scanners)]
     (folder / "cases.csv").write_text("\n".join(["image;patient;Scanner;Age", *rows]))
@@ -115,7 +117,7 @@ def test_differences_and_subgroups_are_those_of_the_cases(tabled, tmp_path):
         assert gap["mean"] == pytest.approx(np.mean([a["dice"] - b["dice"] for a, b in pairs]))
         assert gap["low"] > 0 and ours.against.verdict().startswith("Better")
     sizes = {each.value: each.cases for each in ours.subgroups}
-    assert sizes["NEW"] == 15 and sizes["under 42"] == 12 and len(sizes) == 8
+    assert sizes["NEW"] == 15 and sizes["40 to under 50"] == 10 and len(sizes) == 9
     old = next(each for each in ours.subgroups if each.value == "old").scores["dice"]["mean"]
     assert old == pytest.approx(np.mean([row["dice"] for row in ours.rows[:20] if "dice" in row]))
     with pytest.raises(MedquorumError, match="Its columns are"):
@@ -129,7 +131,11 @@ def test_a_summary_names_nothing_and_cannot_be_changed(tabled, tmp_path, new_hom
     file, key = tmp_path / "out/summary.json", medquorum.own_key()
     text = file.read_text()
     assert not re.search("scan0|mrn|secret-ward|dr-private|rare|loan", text)
-    assert [each["value"] for each in json.loads(text)["summary"]["subgroups"]] == ["NEW", "old"]
+    shared = json.loads(text)["summary"]
+    assert [each["value"] for each in shared["subgroups"]] == ["NEW", "old"]
+    # Each has too few normal cases, which together are enough.
+    assert "false_alarms" in shared["scores"]
+    assert not any("false_alarms" in each["scores"] for each in shared["subgroups"])
 
     new_home("here")
     with pytest.raises(MedquorumError, match="not trusted"):

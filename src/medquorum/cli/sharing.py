@@ -67,11 +67,12 @@ def merge(
 def report(
     summaries: Annotated[list[Path], Argument(help="Files from evaluate --share.")],
     output: options.Output,
+    name: Annotated[str | None, Option(help="What to call this site in the table.")] = None,
 ) -> None:
     """Combine the sites' signed summaries into a results table and a methods paragraph."""
     from medquorum.cli.summaries import study_lines
 
-    study = medquorum.report(summaries, output)
+    study = medquorum.report(summaries, output, name=name)
     show(study, [*study_lines(study), f"See {output / 'report.html'}"])
 
 
@@ -126,7 +127,8 @@ def model_audit(
         audit = medquorum.audit(
             data, audited, where=where or (), split=split, progress=progress, **reading
         )
-    show({**audit.model_dump(), "in_words": leak_in_words(audit)}, audit_lines(audit))
+    more = {"false_positives": audit.false_positives, "in_words": leak_in_words(audit)}
+    show(audit.model_dump() | more, audit_lines(audit))
 
 
 @options.with_reading
@@ -143,7 +145,9 @@ def model_import(
     scaling: Annotated[
         str,
         Option(
-            metavar="NAME", help="0-1, 0-255, z-score or min-max.", rich_help_panel=_PREPARATION
+            metavar="NAME",
+            help="0-1, 0-255, min-max, z-score or z-score-each.",
+            rich_help_panel=_PREPARATION,
         ),
     ] = "0-1",
     mean: Annotated[

@@ -55,10 +55,11 @@ def likeness_lines(card: Card) -> list[str]:
 
 def audit_lines(audit: Audit) -> list[str]:
     auc, hits = audit.auc.model_dump(), audit.hit_rate.model_dump()
-    few = " With under 100 others, that rate is rough." * (audit.others < 100)
+    few = " A rate at 1% needs 100 others." * (audit.others < 100)
     return [
         f"Membership test on {counted(audit.members, 'training case')} and {audit.others} others: "
-        f"AUC {auc['mean']:.3f} ({wording.interval('auc', auc)}); at 1% false positives, "
+        f"AUC {auc['mean']:.3f} ({wording.interval('auc', auc)}); "
+        f"at {audit.false_positives:.0%} false positives, "
         f"{hits['mean']:.1%} ({wording.interval('dismissed', hits)}) are found.{few}",
         wording.leak_in_words(audit),
     ]
@@ -67,8 +68,8 @@ def audit_lines(audit: Audit) -> list[str]:
 def privacy_lines(card: Card) -> list[str]:
     if private := card.privacy:
         return [
-            f"Differentially private for each {private.unit}, with epsilon {private.epsilon:g} and "
-            f"delta {private.delta:g}. The card holds no scores, counts or curves."
+            f"Differentially private for each {private.unit} of its own training, with epsilon "
+            f"{private.epsilon:g} and delta {private.delta:g}. The card holds no scores, counts or curves."
         ]
     return audit_lines(card.audit) if card.audit else []
 

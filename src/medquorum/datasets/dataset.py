@@ -136,6 +136,11 @@ def each_case(work: Callable[[Case], Result], cases: Sequence[Case]) -> Iterator
     return in_parallel(work, cases, large=any(case.survey.is_volume for case in cases))
 
 
+def cohort_of(cases: Iterable[Case]) -> str:
+    """One hash of all these cases together."""
+    return hashlib.sha256(" ".join(sorted(c.survey.digest for c in cases)).encode()).hexdigest()
+
+
 def patients_in(cases: Iterable[Case]) -> int | None:
     """How many patients the cases come from, if that is known of them all."""
     patients = {case.entry.facts.patient for case in cases}

@@ -50,6 +50,12 @@ def class_differences(
     return resampled(gaps, groups)
 
 
+def lead_at(odds: Array, positive: int, sensitivity: float) -> float:
+    """The lead in log-odds over the other classes that this share of positive cases exceed."""
+    leads = np.sort(odds[:, positive] - np.delete(odds, positive, axis=1).max(axis=1))
+    return float(np.clip(leads[int((1 - sensitivity) * len(leads) + 1e-9)] - 1e-3, -12, 12))
+
+
 def _scorer(answers: Answers, positive: int | None) -> Callable[[Array], dict[str, float]]:
     ranks = [np.unique(column, return_inverse=True)[1] for column in answers.probabilities.T]
     return partial(_scores, answers, ranks, positive)

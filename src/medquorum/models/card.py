@@ -79,13 +79,18 @@ class Cost(Part):
 class Audit(Part):
     """How well a model's answers tell the cases that it learnt from others of the same site.
 
-    `hit_rate` is the share of its own that is found while 1% of the others are taken for them.
+    `hit_rate` is the share of its own that is found at a rate of `false_positives`.
     """
 
     auc: Score
     hit_rate: Score
     members: int
     others: int
+
+    @property
+    def false_positives(self) -> float:
+        """1%, unless there were too few others to set so strict a threshold by."""
+        return max(0.01, 1 / (self.others + 1))
 
 
 class Privacy(Part):

@@ -15,7 +15,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.models.archive import MAX_BYTES
 
-SCALINGS = ("0-1", "0-255", "z-score", "min-max")
+SCALINGS = ("0-1", "0-255", "min-max", "z-score", "z-score-each")
 ACTIVATIONS = ("sigmoid", "softmax", "none")
 
 # Before it, Softmax flattens its input.
@@ -148,19 +148,24 @@ class _Nodes:
 
 def _prepared(nodes: _Nodes, shape: Sequence[int], preparation: Preparation) -> str:
     pixels, add = _OURS, nodes.add
+
+    def pooled(operator: str, values: str) -> str:
+        apart = preparation.scaling.endswith("each")
+        return add(operator, values if apart else add("Reshape", values, [0, 1, -1, 1]))
+
     if shape[0] != shape[1]:
         # A little more, because the new size is rounded down.
         scales = [1.0, 1.0, *(min(1, (side + 0.01) / max(shape)) for side in shape)]
         pixels = add("Resize", pixels, "", scales, mode="linear")
     if preparation.scaling == "0-255":
         pixels = add("Mul", pixels, 255.0)
-    elif preparation.scaling == "z-score":
-        centred = add("Sub", pixels, add("GlobalAveragePool", pixels))
-        spread = add("Sqrt", add("GlobalAveragePool", add("Mul", centred, centred)))
+    elif preparation.scaling.startswith("z-score"):
+        centred = add("Sub", pixels, pooled("GlobalAveragePool", pixels))
+        spread = add("Sqrt", pooled("GlobalAveragePool", add("Mul", centred, centred)))
         pixels = add("Div", centred, add("Add", spread, 1e-8))
     elif preparation.scaling == "min-max":
-        raised = add("Add", pixels, add("GlobalMaxPool", add("Neg", pixels)))
-        pixels = add("Div", raised, add("Add", add("GlobalMaxPool", raised), 1e-8))
+        raised = add("Add", pixels, pooled("GlobalMaxPool", add("Neg", pixels)))
+        pixels = add("Div", raised, add("Add", pooled("GlobalMaxPool", raised), 1e-8))
     mean, std = (np.array(own, float)[:, None, None] for own in (preparation.mean, preparation.std))
     return add("Div", add("Sub", pixels, mean), std)
 

@@ -6,7 +6,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from medquorum.metrics.classes import auc
+from medquorum.datasets.label_map import label_key
+from medquorum.metrics.classes import auc, lead_at
 from medquorum.metrics.overlap import mean_dice
 from medquorum.metrics.scoring import FALSE_ALARM_SHARE
 from medquorum.models.opinion import Opinion
@@ -48,9 +49,10 @@ class Sheet:
 
     truth: Array
     opinions: list[list[Opinion]]
+    normal: bool
 
     @classmethod
-    def of(cls, scan: Scan, mask: Mask, opinions: Sequence[Opinion]) -> "Sheet":
+    def of(cls, scan: Scan, mask: Mask, opinions: Sequence[Opinion], normal: bool) -> "Sheet":
         shape = (_TILED_SIDE if any(each.tiled for each in opinions) else _SIDE,) * 2
 
         def small(opinion: Opinion, outline: Array) -> Opinion:
@@ -62,7 +64,7 @@ class Sheet:
 
         if not scan.is_volume:
             truth = resized_labels(mask.labels[scan.region or ()], shape)
-            return cls(truth[None], [[small(each, each.outline) for each in opinions]])
+            return cls(truth[None], [[small(each, each.outline) for each in opinions]], normal)
         labels = scan.grid.upright.apply(mask.labels)
         drawn = np.flatnonzero(((labels > 0) & (labels != UNLABELLED)).any(axis=(1, 2)))
         spread, anywhere = (np.arange(_SLICES) + 0.5) / _SLICES, np.arange(len(labels))
@@ -74,6 +76,7 @@ class Sheet:
                 [small(o, slice_of(o.outline.swapaxes(0, 1), n, len(labels))) for o in opinions]
                 for n in places
             ],
+            normal,
         )
 
     def outlined(self, seats: Seats, thresholds: Thresholds, *, gated: bool = True) -> Array:
@@ -90,20 +93,22 @@ class OutlineExam:
 
     def __init__(self, sheets: Sequence[Sheet]) -> None:
         self._sheets = sheets
+        # A lesion can be too small to show at this size.
         self._drawn = [s for s in sheets if ((s.truth > 0) & (s.truth != UNLABELLED)).any()]
-        self._has_normals = len(sheets) - len(self._drawn) >= _ENOUGH_NORMALS
+        self._has_normals = sum(sheet.normal for sheet in sheets) >= _ENOUGH_NORMALS
 
     def marks(self, seats: Seats, thresholds: Thresholds) -> Array:
         def mark(sheet: Sheet) -> float:
             answer = sheet.outlined(seats, thresholds)
-            if id(sheet) in drawn:
+            if not sheet.normal:
                 return mean_dice(sheet.truth, answer)
             return float((answer > 0).mean(axis=(1, 2)).max() <= FALSE_ALARM_SHARE)
 
-        drawn = set(map(id, self._drawn))
         return np.array(list(map(mark, self._sheets)))
 
     def skill(self, place: int) -> float:
+        if not self._drawn:
+            return 0
         answers = [each.outlined({place: 1}, Thresholds(), gated=False) for each in self._drawn]
         truths, half = [each.truth for each in self._drawn], len(answers) // 2
         own, others = (
@@ -151,19 +156,18 @@ class ClassExam:
 
     def adjustments(self, seats: Seats) -> list[list[dict[str, Any]]]:
         factors = np.exp([-0.4, 0.4, -0.8, 0.8, -1.5, 1.5, -2.5, 2.5]).round(3).tolist()
-        names = [self._labels[label] for label in np.unique(self._truth)[1:]]
+        names = [label_key(self._labels[label]) for label in np.unique(self._truth)[1:]]
         return [[{"cutoffs": {name: factor}} for factor in factors] for name in names]
 
     def for_sensitivity(self, seats: Seats, positive: str, sensitivity: float) -> Thresholds:
         label = self._labels.index(positive)
         own = self._standings(seats, Thresholds())[self._truth == label]
-        leads = np.sort(own[:, label] / np.delete(own, label, axis=1).max(axis=1))
-        lead = leads[int((1 - sensitivity) * len(leads) + 1e-9)] * 0.999
-        return Thresholds(cutoffs={positive: float(lead)})
+        lead = lead_at(np.log(own), label, sensitivity)
+        return Thresholds(cutoffs={label_key(positive): float(np.exp(lead))})
 
     def _standings(self, seats: Seats, thresholds: Thresholds) -> Array:
         shares, cutoffs = (
             pooled(own[list(seats)], "quorum", list(seats.values()))
             for own in (self._shares, self._cutoffs)
         )
-        return standing(shares, cutoffs * [thresholds.cutoffs.get(n, 1) for n in self._labels])
+        return standing(shares, cutoffs * thresholds.factors(self._labels))

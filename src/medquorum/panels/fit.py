@@ -2,15 +2,19 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import write_json
-from medquorum.models.card import ModelId, Name
+from medquorum.datasets.label_map import label_key
+from medquorum.models.card import ModelId
 from medquorum.models.part import Part
+from medquorum.scans.grid import Array
 
 FILE = "fit.json"
 
@@ -25,7 +29,10 @@ class Thresholds(Part):
 
     lean: float = Field(default=0.0, ge=-20, le=20)
     cut: float = Field(default=0.5, gt=0, lt=1)
-    cutoffs: dict[Name, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+    cutoffs: dict[str, Annotated[float, Field(gt=0)]] = Field(default_factory=dict)
+
+    def factors(self, labels: Sequence[str]) -> Array:
+        return np.array([self.cutoffs.get(label_key(name), 1) for name in labels])
 
 
 class Fit(Part):

@@ -54,8 +54,10 @@ class Fitter:
         gain = self.marks(graded).mean() - self.marks(equal).mean()
         weights: list[float] = graded if gain > _WORTH_A_CHANGE / 2 else equal
 
-        while len(seats := self.seats(weights)) > 1:
-            places = list(filter(self._exam.can_judge, seats))
+        while True:
+            # Without a member, those that it was made from get their votes back.
+            spare = (n for n in self.seats(weights) if self.seats(_with(weights, n, 0)))
+            places = list(filter(self._exam.can_judge, spare))
             worst = max(places, key=lambda n: self.marks(_with(weights, n, 0)).mean(), default=None)
             if worst is None or not self._proves(self.marks(_with(weights, worst, 0)), weights):
                 break

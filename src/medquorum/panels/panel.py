@@ -28,8 +28,8 @@ from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.sides import SIDES
 
 _STALE = (
-    "The members have changed since panel fit: its thresholds are off, and new members have a "
-    "full say. Run it again."
+    "The members or labels have changed since panel fit: its thresholds are off, and new "
+    "members have a full say. Run it again."
 )
 
 
@@ -50,12 +50,13 @@ class Panel:
         # The other fusions are defined by an equal say.
         self.weights = {each: fitted.get(each, 1) if fusion == DEFAULT else 1 for each in voters}
         current = [fit.thresholds for fit in fits if set(fit.voters) == voters]
-        self._thresholds = current[0] if current and fusion == DEFAULT else Thresholds()
-        stale = [_STALE] if fits and not current else []
-        self.notes = list(dict.fromkeys([*notes, *absent, *stale]))
+        self.thresholds = current[0] if current and fusion == DEFAULT else Thresholds()
         self.label_map = label_map or LabelMap()
         self._alignment = align(self.members, self.label_map)
         self.labels = self._alignment.labels
+        renamed = self.thresholds.cutoffs.keys() - set(map(label_key, self.labels))
+        stale = [_STALE] if fits and (renamed or not current) else []
+        self.notes = list(dict.fromkeys([*notes, *absent, *stale]))
         self.task, self.fusion = self.members[0].card.task, fusion
         self.of_lungs = any(member.card.of_lungs for member in self.members)
         self._fuse = find_fusion(fusion)
@@ -66,7 +67,7 @@ class Panel:
         renames = self._alignment.renames
         parts = [self.fusion, *sorted(f"{each}{renames[each] or ''}" for each in renames)]
         order = [] if all(m.card.labels == self.labels for m in self.members) else self.labels
-        fit = [repr((sorted(self.weights.items()), self._thresholds))] if self.fits else []
+        fit = [repr((sorted(self.weights.items()), self.thresholds))] if self.fits else []
         return hashlib.sha256(" ".join(parts + order + fit).encode()).hexdigest()
 
     @property
@@ -105,7 +106,9 @@ class Panel:
             for name, group in zip(names, groups, strict=True)
             for number in group
         }
-        label_map = LabelMap({**self.label_map.renames, **renames})
+        # For members that have no vote now, which `panel fit` asks too.
+        others = dict(zip(self.labels, names, strict=True))
+        label_map = LabelMap({**others, **self.label_map.renames, **renames})
         return Panel(self.members, self.fusion, label_map, self.fits, self.notes)
 
     def predict(self, scan: Scan | Array | PathLike, *, force: bool = False) -> Result | Verdict:
@@ -123,7 +126,7 @@ class Panel:
 
     def outline(self, scan: Scan, *, force: bool = False) -> Result:
         own, how = self._opinions(scan, force)
-        lean, cut = self._thresholds.lean, self._thresholds.cut
+        lean, cut = self.thresholds.lean, self.thresholds.cut
         result = self.vote(scan, [opinion.leaning(lean) for opinion in self._aligned(own)], cut)
         sides = None
         if self.of_lungs and len(self.labels) != len(SIDES):
@@ -133,7 +136,7 @@ class Panel:
 
     def classify(self, scan: Scan, *, force: bool = False, one_view: bool = False) -> Verdict:
         own, how = self._opinions(scan, force, one_view)
-        adjustment = np.array([self._thresholds.cutoffs.get(name, 1) for name in self.labels])
+        adjustment = self.thresholds.factors(self.labels)
         return Verdict(scan, self.labels, self._aligned(own), self.fusion, how, adjustment)
 
     def _aligned(self, opinions: Sequence[Opinion]) -> list[Opinion]:

@@ -55,9 +55,9 @@ def study_of(sites: Mapping[str, Summary]) -> Study:
     unlike = ("hausdorff", "hd95") if len(units) > 1 else ()
 
     def line(
-        name: str, parts: Sequence[tuple[Summary, int, Mapping[str, Score]]], whole: bool = False
+        name: str, parts: Sequence[tuple[Summary, int, Mapping[str, Score]]], paired: bool = False
     ) -> Line:
-        """Of one site, or of several together. Rates are counted if the parts are `whole` sites."""
+        """Of one site, or of several together. `paired` scores are differences."""
         scores = {}
         for metric in wording.in_order({metric: None for *_, own in parts for metric in own}):
             having = [(site, own[metric]) for site, _, own in parts if metric in own]
@@ -66,27 +66,30 @@ def study_of(sites: Mapping[str, Summary]) -> Study:
             elif metric not in unlike and (
                 summaries[0].task == "segment" or metric in _CLASS_METRICS
             ):
-                scores[metric] = _together(metric, having, whole)
+                scores[metric] = _together(metric, having, paired)
         return Line(name, sum(cases for _, cases, _ in parts), scores)
 
-    def table(scores_of: Callable[[Summary], Mapping[str, Score]], whole: bool) -> list[Line]:
+    def table(scores_of: Callable[[Summary], Mapping[str, Score]], paired: bool) -> list[Line]:
         parts = {n: (own, own.cases, scores_of(own)) for n, own in sites.items() if scores_of(own)}
         lines = [line(name, [part]) for name, part in parts.items()]
-        return [*lines, line(OVERALL, list(parts.values()), whole)] if parts else []
+        return [*lines, line(OVERALL, list(parts.values()), paired)] if parts else []
 
     grouped = defaultdict(list)
     for site in summaries:
         for each in site.subgroups:
             grouped[each.column.casefold(), each.value.casefold()].append((site, each))
     subgroups = [
-        line(f"{own[0][1].column}: {own[0][1].value}", [(s, e.cases, e.scores) for s, e in own])
+        line(
+            f"{own[0][1].column}: {own[0][1].value} ({counted(len(own), 'site')})",
+            [(s, e.cases, e.scores) for s, e in own],
+        )
         for own in grouped.values()
     ]
-    *per_site, overall = table(lambda each: each.scores, whole=True)
+    *per_site, overall = table(lambda each: each.scores, paired=False)
     return Study(
         per_site,
         overall,
-        table(lambda each: each.differences, whole=False),
+        table(lambda each: each.differences, paired=True),
         subgroups,
         units.pop() if len(units) == 1 else "each site's unit",
         " ".join(_methods(summaries)),
@@ -98,22 +101,11 @@ def _estimate(score: Score) -> Estimate:
     return Estimate(mean=score.mean, low=score.low, high=score.high, n=score.n)
 
 
-def _together(metric: str, having: Sequence[tuple[Summary, Score]], whole: bool) -> Estimate:
-    def size(site: Summary, score: Score) -> int:
-        """How many cases the score is about."""
-        ill = site.class_sizes.get(site.positive or "")
-        if not whole or ill is None or metric not in ("sensitivity", "specificity"):
-            return score.n
-        return ill if metric == "sensitivity" else site.cases - ill
-
-    sizes = [max(1, size(*pair)) for pair in having]
+def _together(metric: str, having: Sequence[tuple[Summary, Score]], paired: bool) -> Estimate:
+    sizes = [max(1, score.n) for _, score in having]
     together = combined([_estimate(score) for _, score in having], sizes)
-    counted_rates = (
-        *RATES,
-        "accuracy",
-        *(("sensitivity", "specificity") * bool(having[0][0].positive)),
-    )
-    if not whole or metric not in counted_rates:
+    one_sided = ("sensitivity", "specificity") if having[0][0].positive else ()
+    if paired or metric not in (*RATES, "accuracy", *one_sided):
         return together
     draws = sum(n * site.draws / site.cases for n, (site, _) in zip(sizes, having, strict=True))
     return wilson(together["mean"], draws, together["n"])

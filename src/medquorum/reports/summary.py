@@ -1,10 +1,8 @@
 """An evaluation as a signed file that may leave the site: no pixels, names or ids of cases."""
 
-import hashlib
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
-from itertools import groupby
 from pathlib import Path
 from typing import Literal
 
@@ -15,9 +13,8 @@ from medquorum.base.files import write_json
 from medquorum.models import keys
 from medquorum.models.card import ModelId, Name, Score, as_name
 from medquorum.models.part import Part
-from medquorum.reports.evaluation import Evaluation, Scores, Subgroup
-
-LEAST_PATIENTS = 5
+from medquorum.reports.discretion import LEAST_PATIENTS, Discretion
+from medquorum.reports.evaluation import Evaluation
 
 _FORMAT, _PURPOSE = 1, "summary"
 _MAX_BYTES = 2_000_000
@@ -46,25 +43,28 @@ class Summary(Part):
     cohort: ModelId
     cases: int = Field(gt=0)
     normal_cases: int = Field(ge=0)
-    class_sizes: dict[Name, int]
     draws: int = Field(gt=0)
     split_by: Literal["patient", "picture"]
     overlap: Literal["none", "unknown"]
     not_scored: int
     distance_unit: Literal["mm", "px"] | None
-    scores: Shared
+    scores: Shared = Field(min_length=1)
     rival: list[ModelId] | None
     differences: Shared
     subgroups: list[SharedSubgroup]
 
 
-def summary_of(evaluation: Evaluation, digests: Iterable[str], fitted: bool) -> Summary:
+def summary_of(
+    evaluation: Evaluation, columns: Mapping[str, Mapping[str, str]], cohort: str, fitted: bool
+) -> Summary:
+    """`columns` gives each case's subgroup by its name."""
     rows, against = evaluation.rows, evaluation.against
-
-    def shared(scores: Scores) -> Scores:
-        return {as_name(name): own for name, own in scores.items() if own["n"] >= LEAST_PATIENTS}
-
-    sizes = map(sum, evaluation.confusion or [])
+    discretion = Discretion(evaluation.positive)
+    if not (scores := discretion.shared(evaluation.scores, rows)):
+        raise MedquorumError(
+            f"Each score on {evaluation.data} is of under {LEAST_PATIENTS} patients, whom a summary "
+            "would describe too closely. Leave out --share."
+        )
     return Summary.model_validate(
         {
             "version": version("medquorum"),
@@ -75,10 +75,9 @@ def summary_of(evaluation: Evaluation, digests: Iterable[str], fitted: bool) -> 
             "fusion": evaluation.fusion,
             "fitted": fitted,
             "public_sets": evaluation.public_sets,
-            "cohort": hashlib.sha256(" ".join(sorted(digests)).encode()).hexdigest(),
+            "cohort": cohort,
             "cases": evaluation.cases,
             "normal_cases": evaluation.normal_cases,
-            "class_sizes": dict(zip(map(as_name, evaluation.labels), sizes, strict=False)),
             "draws": len({row["group"] for row in rows}),
             "split_by": "patient" if evaluation.patients else "picture",
             "overlap": against.overlap
@@ -86,33 +85,23 @@ def summary_of(evaluation: Evaluation, digests: Iterable[str], fitted: bool) -> 
             else evaluation.overlap,
             "not_scored": len(evaluation.problems),
             "distance_unit": evaluation.distance_unit,
-            "scores": shared(evaluation.scores),
+            "scores": scores,
             "rival": against.models if against else None,
-            "differences": shared(against.differences) if against else {},
+            "differences": discretion.shared(against.differences, rows) if against else {},
             "subgroups": [
                 {
-                    "column": as_name(each.column),
+                    "column": as_name(column),
                     "value": as_name(each.value),
                     "cases": each.cases,
-                    "scores": shared(each.scores),
+                    "scores": each.scores,
                 }
-                for each in _large_enough(evaluation.subgroups)
+                for column, names in columns.items()
+                for each in discretion.subgroups(
+                    [own for own in evaluation.subgroups if own.column == column], rows, names
+                )
             ],
         }
     )
-
-
-def _large_enough(subgroups: Sequence[Subgroup]) -> list[Subgroup]:
-    """What is held back must be large together too, or the total would give it away."""
-    kept = []
-    for _, own in groupby(subgroups, lambda each: each.column):
-        column, hidden = list(own), 0
-        for each in sorted(column, key=lambda each: each.draws):
-            if each.draws < 2 * LEAST_PATIENTS or 0 < hidden < 2 * LEAST_PATIENTS:
-                hidden += each.draws
-                column.remove(each)
-        kept += column
-    return kept
 
 
 def write_summary(path: Path, summary: Summary) -> None:

@@ -102,7 +102,8 @@ def leak_in_words(audit: Audit) -> str:
         found = (
             f"The model {leak} gives its training cases away. Someone who holds it, and two "
             f"labelled scans of which it learnt one, picks that one {auc.mean:.0%} of the time, "
-            f"where guessing gives 50%. Allowed one mistake in 100, they find "
-            f"{hits.mean:.0%} of them"
+            f"where guessing gives 50%. "
+            f"Taking {audit.false_positives:.0%} of other scans for its own, "
+            f"they find {hits.mean:.0%} of those that are"
         )
     return f"{found}. A stronger attack may find more, so no model is anonymous."

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ _NOT_STATED = "not stated"
 
 
 def groups_by(dataset: Dataset, cases: Sequence[Case], column: str) -> dict[str, str]:
-    """Each case's subgroup. A column of many numbers, such as age, is cut into quarters."""
+    """Each case's subgroup. A column of many numbers, such as age, is cut into bands."""
     if all(case.entry.cell(column) is None for case in cases):
         columns = dict.fromkeys(name for case in cases for name in case.entry.facts.cells)
         known = f"Its columns are {listed(columns, 30)}" if columns else "It has no table"
@@ -35,13 +34,12 @@ def groups_by(dataset: Dataset, cases: Sequence[Case], column: str) -> dict[str,
     stated = {name: cell for name, cell in cells.items() if cell and has_value(cell)}
     numbers = {name: n for name, cell in stated.items() if (n := _number(cell)) is not None}
     if len(set(numbers.values())) > _FEW_NUMBERS and len(numbers) > 0.8 * len(stated):
-        edges = np.unique(np.quantile([*numbers.values()], np.linspace(0, 1, 5), method="nearest"))
-        inner = [f"{edge:.4g}" for edge in edges[1:-1]] or [f"{edges[-1]:.4g}"]
-        # The ends stay open, since the least and the greatest value are single patients'.
-        between = (f"{low} to under {high}" for low, high in pairwise(inner))
-        names = [f"under {inner[0]}", *between, f"{inner[-1]} and over"]
-        places = np.searchsorted([*map(float, inner)], [*numbers.values()], "right")
-        stated = {name: names[place] for name, place in zip(numbers, places, strict=True)}
+        # Round edges are the same at other sites, and are no patient's own value.
+        span = np.ptp(np.quantile([*numbers.values()], [0.05, 0.95])) or 1
+        step = 10.0 ** np.floor(np.log10(span))
+        step /= 2 if span < 3 * step else 1
+        lows = {name: np.floor(number / step + 1e-9) * step for name, number in numbers.items()}
+        stated = {name: f"{low:.12g} to under {low + step:.12g}" for name, low in lows.items()}
     spelling = {cell.casefold(): cell for cell in reversed(stated.values())}
     if len(spelling) > _MOST_GROUPS:
         raise MedquorumError(
@@ -79,8 +77,8 @@ def subgroups(
             found = summarise([_case_score(row, scoring.scores) for row in rows], groups)
         return {metric: own for metric, own in found.items() if metric in scoring.scores}
 
-    def place(value: str) -> tuple[bool, bool, list[str]]:
-        return value == _NOT_STATED, not value.startswith("under "), natural_order(value)
+    def place(value: str) -> tuple[bool, float, list[str]]:
+        return value == _NOT_STATED, _number(value.split()[0]) or 0, natural_order(value)
 
     return [
         Subgroup(column, value, len(rows), len({row["group"] for row in rows}), scores(rows))

@@ -90,7 +90,8 @@ class Voting:
     def answers(self, case: Case, scan: Scan) -> Answers:
         # Leaving out the strangest cases would flatter the scores.
         result = self.panel.outline(scan, force=True)
-        opinions = result.opinions
+        # The fit's thresholds are the whole panel's, and no part's.
+        opinions = [each.leaning(-self.panel.thresholds.lean) for each in result.opinions]
         members = growth = [result.mask]
         if len(opinions) > 1:
             members = [self.panel.vote(scan, [opinion]).mask for opinion in opinions]

@@ -58,7 +58,7 @@ def distil(
     if recipe in LUNG_RECIPES and not panel.of_lungs:
         raise MedquorumError(f"The recipe {recipe} is for lungs. Leave out --recipe.")
     method, hardware = find_method(panel.task, recipe, {}), choose_hardware(device)
-    parent = None if encoder else _start(panel, recipe, start_from)
+    parent = None if encoder and not start_from else _start(panel, recipe, start_from)
 
     choices = Choices.of(options).for_model(panel.task, (), panel.sequences or ())
     unlabelled = open_dataset(images, where, choices, progress, unlabelled=True)

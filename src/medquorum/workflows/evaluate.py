@@ -13,7 +13,7 @@ from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import counted, listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
-from medquorum.datasets.dataset import Case, Dataset, open_dataset, patients_in
+from medquorum.datasets.dataset import Case, Dataset, cohort_of, open_dataset, patients_in
 from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.own_files import REPORT, SUMMARY
 from medquorum.datasets.splits import AUTOMATIC, given_sides, given_split
@@ -21,7 +21,7 @@ from medquorum.panels.folder import is_model
 from medquorum.panels.panel import Models, Panel, load
 from medquorum.reports.evaluation import Against, Evaluation, Member, Scores, write_report
 from medquorum.reports.page import check_replaceable
-from medquorum.reports.summary import LEAST_PATIENTS, summary_of, write_summary
+from medquorum.reports.summary import summary_of, write_summary
 from medquorum.workflows.breakdown import differences, groups_by, subgroups
 from medquorum.workflows.class_contenders import ClassTable, ClassVoting
 from medquorum.workflows.class_scoring import score_classes
@@ -103,11 +103,6 @@ def evaluate(
     }
     positive = positive or next((each.positive for each in panels), None)
     ours, about, scoring = _scored(own, dataset, cases, positive, progress)
-    if share and len({case.group for case in scoring.cases}) < LEAST_PATIENTS:
-        raise MedquorumError(
-            f"{data} has under {LEAST_PATIENTS} patients to score, whom a summary would describe "
-            "too closely. Leave out --share."
-        )
     comparison, failures = None, scoring.failures
     if rival is not None:
         theirs = _scored(rival, dataset, cases, positive, progress)[2]
@@ -146,13 +141,14 @@ def evaluate(
         **scoring.more,
     )
     if folder:
+        fitted = bool(panel and panel.fits)
+        summary = (
+            summary_of(evaluation, columns, cohort_of(scoring.cases), fitted) if share else None
+        )
         progress.update("Writing the report", 0)
         write_report(folder, evaluation, scoring.illustrate(), voters, scoring.slice_rows)
-        if share:
-            digests = (case.survey.digest for case in scoring.cases)
-            write_summary(
-                folder / SUMMARY, summary_of(evaluation, digests, bool(panel and panel.fits))
-            )
+        if summary:
+            write_summary(folder / SUMMARY, summary)
     return evaluation
 
 

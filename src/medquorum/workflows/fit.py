@@ -1,6 +1,5 @@
 """`panel fit`: weigh a panel's members on this site's own labelled cases."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import counted, some
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
-from medquorum.datasets.dataset import Case, Dataset
+from medquorum.datasets.dataset import Case, Dataset, cohort_of
 from medquorum.datasets.folds import share_of
 from medquorum.datasets.label_map import LabelMap
 from medquorum.datasets.options import Options
@@ -94,12 +93,11 @@ def panel_fit(
     else:
         thresholds = fitter.thresholds(weights)
 
-    digests = " ".join(sorted(case.survey.digest for case in cases))
     fit = Fit(
         weights={member.id: weight for member, weight in zip(members, weights, strict=True)},
         voters=[members[place].id for place in seats],
         thresholds=thresholds,
-        cases=hashlib.sha256(digests.encode()).hexdigest(),
+        cases=cohort_of(cases),
     )
     ledger.record_use(fit.id, ledger.Use(watched=cases))
     store_fit(folder, fit)
@@ -156,7 +154,7 @@ def _examined(
 
         def sheet(case: Case) -> tuple[Case, Sheet]:
             scan, mask = dataset.load(case)
-            return case, Sheet.of(scan, mask, opinions(scan))
+            return case, Sheet.of(scan, mask, opinions(scan), case.normal)
 
         sheets, failures = each_scored(sheet, cases, progress)
         return OutlineExam([own for _, own in sheets]), [case for case, _ in sheets], failures

@@ -104,7 +104,7 @@ def import_model(
     if not cases:
         why = dataset.problems[0].message if dataset.problems else ""
         raise MedquorumError(f"{sample} holds no picture to check the network on. {why}")
-    if dataset.classes:
+    if dataset.classes and foreign.task == "classify":
         dataset = dataset.for_labels(labels)
         about = dataset.positive(positive)
         card = card.model_copy(update={"positive": None if about is None else labels[about]})

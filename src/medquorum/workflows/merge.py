@@ -8,6 +8,7 @@ from typing import Unpack
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike
 from medquorum.base.progress import SILENT, Progress
+from medquorum.base.text import listed
 from medquorum.datasets import ledger
 from medquorum.datasets.catalogue import Where
 from medquorum.datasets.options import Options
@@ -81,12 +82,17 @@ def _average(models: PathLike | Iterable[PathLike], output: Path, progress: Prog
     check_kinds(members)
     graph, steps = averaged(members)
     cards = [member.card for member in members]
+    if len(positives := {card.positive or "none" for card in cards}) > 1:
+        raise MedquorumError(
+            f"The members disagree on the positive class: {listed(sorted(positives))}. "
+            "Train them with the same --positive."
+        )
     counts = [count for card in cards if (count := (card.counts or {}).get("train"))]
     looks = [card.looks for card in cards if card.looks]
     runs = [card.run for card in cards if card.run]
     card = cards[0].model_copy(
         update=inherited(members)
-        | dict.fromkeys(["held_out", "cost", "audit", "privacy", "against_teachers"])
+        | dict.fromkeys(["held_out", "cost", "audit", "privacy", "against_teachers", "sensitivity"])
         | {
             "steps": steps,
             "modality": next(filter(None, (card.modality for card in cards)), None),

@@ -7,19 +7,28 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.files import PathLike, as_paths
 from medquorum.datasets.label_map import label_key
 from medquorum.datasets.own_files import REPORT, SUMMARY
+from medquorum.models.keys import THIS_SITE
 from medquorum.reports.page import check_replaceable
 from medquorum.reports.study import Study, study_of, write_study
 from medquorum.reports.summary import Summary, read_summary
 
 
-def report(summaries: PathLike | Iterable[PathLike], output: PathLike | None = None) -> Study:
-    """Each is a file from `evaluate --share`, or the folder that it was written to."""
+def report(
+    summaries: PathLike | Iterable[PathLike],
+    output: PathLike | None = None,
+    *,
+    name: str | None = None,
+) -> Study:
+    """Each is a file from `evaluate --share`, or the folder that it was written to.
+
+    `name` is what to call this site.
+    """
     files = [path / SUMMARY if path.is_dir() else path for path in as_paths(summaries)]
     if not files:
         raise MedquorumError("No summary was given. Each site makes one with evaluate --share.")
     folder = Path(output) if output else None
     if folder:
-        check_replaceable(*(folder / name for name in REPORT[:3]))
+        check_replaceable(*(folder / each for each in REPORT[:3]))
         if (folder / REPORT[3]).exists():
             raise MedquorumError(f"{folder} holds an evaluation. Choose another output folder.")
     sites: dict[str, Summary] = {}
@@ -27,6 +36,7 @@ def report(summaries: PathLike | Iterable[PathLike], output: PathLike | None = N
     signers = []
     for file in files:
         signer, summary = read_summary(file)
+        signer = name if name and signer == THIS_SITE else signer
         if summary.cohort in cohorts:
             raise MedquorumError(
                 f"{file} and {cohorts[summary.cohort]} are of the same cases, which would count "

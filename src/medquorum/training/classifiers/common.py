@@ -8,6 +8,7 @@ from scipy.optimize import minimize_scalar
 from medquorum.base.errors import MedquorumError
 from medquorum.base.text import counted, some
 from medquorum.datasets.dataset import Case, each_case
+from medquorum.metrics.classes import lead_at
 from medquorum.models.looks import Looks, look_of
 from medquorum.models.model import GRAPH
 from medquorum.models.steps import Classify, Prepare
@@ -63,9 +64,7 @@ def calibrated(
                 f"The threshold rests on {counted(len(odds), 'positive case')}, too few to promise "
                 "that sensitivity. See what the test cases reach."
             )
-        leads = np.sort(odds[:, job.positive] - np.delete(odds, job.positive, axis=1).max(axis=1))
-        lead = leads[int((1 - job.sensitivity) * len(leads) + 1e-9)] - 1e-3
-        cutoffs[job.positive] *= np.exp(np.clip(lead, -12, 12))
+        cutoffs[job.positive] *= np.exp(lead_at(odds, job.positive, job.sensitivity))
     return Classify(
         graph=GRAPH,
         sharpness=sharpness,

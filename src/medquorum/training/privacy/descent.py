@@ -24,7 +24,7 @@ from medquorum.training.privacy.budget import PrivacyBudget
 # Neither depends on the number of cases, so the card gives that away nowhere.
 _SAMPLING, _STEPS = 0.25, 120
 # Of epsilon, for one count of how common each kind of case is.
-_COUNT_SHARE = 0.05
+_COUNT_SHARE = 0.1
 # Below nearly every gradient's length, so that each case has the same pull.
 _CLIP = 0.1
 _AT_ONCE = 16
@@ -66,9 +66,12 @@ class Descent:
         )
 
     def counts(self, kinds: Array, count: int) -> Array:
-        """About how many units are of each kind, from each case's. It may be asked once."""
-        shares = sum(np.bincount(kinds[own], minlength=count) / len(own) for own in self._units)
-        laplace = np.log(entropy(count) / entropy(count))
+        """Questions × answers: about how many units give each, from cases × questions.
+
+        It may be asked once. The noise is `count_noise` for each question.
+        """
+        shares = sum(np.eye(count)[kinds[own]].mean(axis=0) for own in self._units)
+        laplace = kinds.shape[1] * np.log(np.divide(*entropy(2, kinds.shape[1], count)))
         return np.asarray(np.maximum(np.round(shares + self.count_noise * laplace), 1))
 
     def run(

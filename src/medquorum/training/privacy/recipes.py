@@ -43,14 +43,24 @@ def private_outlines(budget: PrivacyBudget, job: Job) -> Trained:
     samples = Pictures.of(dataset, cases, stored).samples
     # With several labels, one may keep to a side.
     traits = Traits(0, [0] * labels, labels > 1, False, prepare.size)
-    counts = descent.counts(np.array([case.normal for case in cases], int), 2)
-    judges = counts[1] > 5 + 4 * descent.count_noise
+    drawn = (dataset.outlined_labels().among(case.survey.regions) for case in cases)
+    lacking = np.array([[n + 1 not in own for n in range(labels)] for own in drawn], int)
+    counts = descent.counts(lacking, 2)
+    without = counts[:, 1] * (counts[:, 1] > 5 + 3 * labels * descent.count_noise)
+    judges, gate = without.any(), parent and parent.card.step(Gate)
+    if gate and not judges:
+        recipe = Quick(parent)
+    elif not judges:
+        job.progress.say(
+            "At this epsilon, too few cases lack an outline for the model to learn that, so it "
+            "will outline something in every scan. Start --from a model that knows normal scans."
+        )
 
     def loss(places: list[int]) -> torch.Tensor:
         random = np.random.default_rng(int(entropy(1)[0] * 2**52))
         batch = [recipe.sample(*samples[place], traits, 1, random) for place in places]
         pictures, targets = as_tensors(batch, prepare, job.hardware.device)
-        outputs = network(pictures)
+        outputs = recipe.outputs(network, pictures, targets)
         own = [{name: each[n : n + 1] for name, each in outputs.items()} for n in range(len(batch))]
         losses = (recipe.judged(*pair)[0] for pair in zip(own, targets.split(1), strict=True))
         return torch.stack(list(losses)).sum()
@@ -65,8 +75,8 @@ def private_outlines(budget: PrivacyBudget, job: Job) -> Trained:
 
     steps: list[Step] = [prepare, Network(graph=GRAPH, second_view=traits.second_view)]
     if judges:
-        steps.append(gate_for(counts.sum(), np.full(labels, counts[1]), caution=0))
-    elif parent and (gate := parent.card.step(Gate)):
+        steps.append(gate_for(counts.sum(axis=1).max(), without, caution=0))
+    elif parent and gate:
         steps += filter(None, [parent.card.step(Recognise), gate])
     run = job.run(
         recipe=recipe.name,
@@ -85,7 +95,7 @@ def private_classes(recipe: probe.Probe, budget: PrivacyBudget, job: Job) -> Tra
     start, dataset, cases = probe.Start.of(job), job.dataset, job.split.train + job.split.validation
     truth, count = dataset.class_numbers(cases), len(dataset.classes)
     descent = Descent(job, cases, budget)
-    counts = descent.counts(truth, count)
+    counts = descent.counts(truth[:, None], count)[0]
     priors = counts / counts.sum()
     size = recipe.size or probe.USUAL
     prepare = start.prepare or prepare_for(
