@@ -69,7 +69,8 @@ def privacy_lines(card: Card) -> list[str]:
     if private := card.privacy:
         return [
             f"Differentially private for each {private.unit} of its own training, with epsilon "
-            f"{private.epsilon:g} and delta {private.delta:g}. The card holds no scores, counts or curves."
+            f"{private.epsilon:g} and delta {private.delta:g}. "
+            "The card holds no scores, counts or curves."
         ]
     return audit_lines(card.audit) if card.audit else []
 

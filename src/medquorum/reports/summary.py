@@ -62,8 +62,8 @@ def summary_of(
     discretion = Discretion(evaluation.positive)
     if not (scores := discretion.shared(evaluation.scores, rows)):
         raise MedquorumError(
-            f"Each score on {evaluation.data} is of under {LEAST_PATIENTS} patients, whom a summary "
-            "would describe too closely. Leave out --share."
+            f"Each score on {evaluation.data} is of under {LEAST_PATIENTS} patients, whom a "
+            "summary would describe too closely. Leave out --share."
         )
     return Summary.model_validate(
         {
