@@ -38,10 +38,10 @@ def merged(study: Study) -> dict[str, object]:
     contenders = {
         "panel": panel,
         "merged on the three sites' images": [
-            made("merged", "merge", *panel, "--images", pool, "--split", split)
+            made("merged", "merge", *panel, "--images", pool, "--split", split, "--steps", 2000)
         ],
         "merged on Logiq 5's alone": [
-            made("merged-logiq5", "merge", *panel, *local, "--minutes", 2)
+            made("merged-logiq5", "merge", *panel, *local, "--steps", 700)
         ],
     }
     return {name: at_each_site(study, models) for name, models in contenders.items()}
