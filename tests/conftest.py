@@ -1,9 +1,13 @@
+import os
+
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from makers import chest, nifti
 
 import medquorum
 from medquorum.datasets.phantoms import Scanner, write_site
+from medquorum.workflows.cards import Made
 
 settings.register_profile(
     "seeded",
@@ -19,7 +23,10 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def shared_home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        folder = tmp_path_factory.mktemp("home")
+        # Parallel workers share it, so that the one slow model is trained once.
+        base = tmp_path_factory.getbasetemp()
+        folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "home"
+        folder.mkdir(exist_ok=True)
         patch.setenv("MEDQUORUM_HOME", str(folder))
         yield folder
 
@@ -46,10 +53,25 @@ def outside(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def trained(shared_home, site, tmp_path_factory):
+def trained(shared_home, site):
     """The default recipe, trained long enough to be good on phantoms."""
-    output = tmp_path_factory.mktemp("trained") / "site.mqm"
-    return medquorum.train(site, output, steps=150, modality="us", credits=["Phantoms"])
+    output = shared_home.with_name("trained") / "site.mqm"
+    with FileLock(shared_home.with_name("trained.lock")):
+        if not output.exists():
+            medquorum.train(site, output, steps=150, modality="us", credits=["Phantoms"])
+    info = medquorum.describe(output)
+    return Made(output, info.id, info.card, [])
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    """A step of the paper's U-Net takes seconds for each picture."""
+    monkeypatch.setattr("medquorum.training.recipes.paper.PaperRecipe.batch", 2)
+
+
+@pytest.fixture
+def small_input(monkeypatch):
+    monkeypatch.setattr("medquorum.training.recipes.quick._SIZE", 96)
 
 
 @pytest.fixture(scope="session")

@@ -239,7 +239,7 @@ def test_only_both_lungs_get_the_lung_recipe(chests, tmp_path):
         medquorum.train(chests, tmp_path / "m.mqm", settings=["refine=magic"])
 
 
-def test_a_site_trains_on_from_the_starter_and_the_two_vote(tmp_path):
+def test_a_site_trains_on_from_the_starter_and_takes_its_place(tmp_path):
     model = medquorum.train(
         one_label(tmp_path / "data", 6), tmp_path / "m.mqm", start_from="lung-ct", steps=40
     )
@@ -248,7 +248,7 @@ def test_a_site_trains_on_from_the_starter_and_the_two_vote(tmp_path):
     assert card.held_out.scores["dice"].mean > 0.85
     medquorum.panel_add(tmp_path / "panel", ["lung-ct", model])
     found = medquorum.load(tmp_path / "panel").predict(nifti(tmp_path / "a.nii", VOXELS))
-    assert len(found.opinions) == 2 and dice(found.mask.labels == 1, LABELS == 1) > 0.8
+    assert len(found.opinions) == 1 and dice(found.mask.labels == 1, LABELS == 1) > 0.8
 
 
 def test_the_papers_method_trains_and_is_served_like_any_model(chests, tmp_path):

@@ -80,7 +80,7 @@ def test_a_stranger_is_refused_until_trusted_and_again_after(tmp_path, new_home)
     ]
     assert medquorum.load(model).predict(dark_box()).mask.labels.any()
     assert cli("trust", "remove", "North").returncode == 0
-    with pytest.raises(RefusedModelError, match="signer is unknown"):
+    with pytest.raises(RefusedModelError, match="no longer trust its signer, North"):
         medquorum.load(model)
 
 

@@ -20,7 +20,9 @@ from medquorum.models.steps import Gate
 from medquorum.training.export import weights_in
 
 
-def test_the_manuals_study_runs_in_three_homes(tmp_path, new_home, monkeypatch, capsys):
+def test_the_manuals_study_runs_in_three_homes(
+    tmp_path, new_home, monkeypatch, capsys, small_input
+):
     exchange = tmp_path / "exchange"
     exchange.mkdir()
     for seed, name in enumerate(("north", "south", "west")):

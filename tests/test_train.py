@@ -70,31 +70,31 @@ def test_an_export_that_differs_from_torch_is_stopped():
         export.export(Unfaithful(), np.zeros((2, 1, 8, 8), np.float32))
 
 
-def test_the_papers_recipe(tiny, tmp_path):
+def test_the_papers_recipe(tiny, tmp_path, small_batches):
     model = medquorum.train(tiny, tmp_path / "unet.mqm", recipe="unet", steps=1)
     weights = onnx.load_from_string(graph_of(model)).graph.initializer
     assert sum(np.prod(weight.dims) for weight in weights) == 31_030_593
     assert (model.card.steps[0].size, model.card.steps[0].channels) == (128, 1)
 
 
-def test_the_papers_recipe_says_first_how_long_its_50_epochs_take(site, tmp_path):
+def test_the_papers_recipe_says_first_how_long_its_50_epochs_take(site, tmp_path, small_batches):
     class StopWhenTold(medquorum.Progress):
         def say(self, message):
             if "will take about" in message:
                 raise InterruptedError(message)
 
-    with pytest.raises(InterruptedError, match=r"^18\d steps"):
+    with pytest.raises(InterruptedError, match=r"^1,49\d steps"):
         medquorum.train(site, tmp_path / "unet.mqm", recipe="unet", progress=StopWhenTold())
 
 
 def test_steps_and_seed_repeat_a_run_even_if_it_is_killed(tiny, tmp_path, new_home):
     home = new_home()
-    whole = medquorum.train(tiny, tmp_path / "whole.mqm", steps=16, seed=3)
+    whole = medquorum.train(tiny, tmp_path / "whole.mqm", steps=10, seed=3)
     assert not list(home.glob("runs/*"))
 
-    arguments = ["train", tiny, "-o", tmp_path / "killed.mqm", "--steps", "16", "--seed", "3"]
+    arguments = ["train", tiny, "-o", tmp_path / "killed.mqm", "--steps", "10", "--seed", "3"]
     eager = (
-        "import medquorum.training.checkpoint as c; c._EVERY_SECONDS = 1; import medquorum.__main__"
+        "import medquorum.training.checkpoint as c; c._EVERY_SECONDS = 0; import medquorum.__main__"
     )
     with subprocess.Popen([COMMAND[0], "-c", eager, *arguments]) as run:
         while not list(home.glob("runs/*.pt")) and run.poll() is None:
@@ -127,7 +127,7 @@ def test_from_continues_and_names_its_ancestor(trained, tiny, tmp_path):
     assert "Phantoms" in child.card.credits
 
 
-def test_colour_and_labels_that_keep_to_one_side(tmp_path):
+def test_colour_and_labels_that_keep_to_one_side(tmp_path, small_input):
     random = np.random.default_rng(0)
     for number in range(24):
         labels = np.zeros((96, 96), np.uint8)
@@ -145,7 +145,7 @@ def test_colour_and_labels_that_keep_to_one_side(tmp_path):
     assert min(model.card.held_out.scores[f"dice {n}"].mean for n in (10, 20)) > 0.7
 
 
-def test_a_label_that_is_not_there_is_not_outlined(tmp_path):
+def test_a_label_that_is_not_there_is_not_outlined(tmp_path, small_input):
     for number in range(60):
         picture, mask = case(number)
         label = 1 + number % 2

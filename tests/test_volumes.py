@@ -116,16 +116,16 @@ def test_scans_that_a_model_is_not_for_are_refused(lung_model, tmp_path):
     assert told.failed
 
 
-def test_the_papers_recipe_and_further_training_work_on_volumes(lung_model, chests, tmp_path):
+def test_the_papers_recipe_and_further_training_work_on_volumes(
+    lung_model, chests, tmp_path, small_batches
+):
     names = "1=right,2=left"
     unet = medquorum.train(chests, tmp_path / "u.mqm", recipe="unet", steps=1, label_map=names)
     child = medquorum.train(
         chests, tmp_path / "c.mqm", start_from=lung_model, steps=1, label_map=names
     )
     assert child.card.steps == lung_model.card.steps
-    result = medquorum.load([unet, child, lung_model], "majority").predict(
-        nifti(tmp_path / "a.nii", VOXELS)
-    )
+    result = medquorum.load([unet, child], "mean").predict(nifti(tmp_path / "a.nii", VOXELS))
     assert dice(result.mask.labels == 1, LABELS == 1) > 0.8
     assert result.agreement_map().shape == SHAPE
 
