@@ -1,7 +1,7 @@
 """How long work tells its caller where it is."""
 
-from collections.abc import Iterable, Iterator
-from typing import TypeVar
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Literal, TypeVar
 
 Item = TypeVar("Item")
 
@@ -14,6 +14,9 @@ class Progress:
 
     def update(self, stage: str, fraction: float, seconds_left: float | None = None) -> None:
         """The share of the current stage that is done."""
+
+    def found(self, kind: Literal["curves", "ranking"], rows: Sequence[Mapping[str, Any]]) -> None:
+        """The points of a training curve so far, or the rows of a search's table."""
 
     def over(self, stage: str, items: Iterable[Item], total: int) -> Iterator[Item]:
         """The items, each reported as done once the caller has dealt with it."""

@@ -1,8 +1,9 @@
 """Short forms of long things: phrases, lists and samples."""
 
+import dataclasses
 import math
 from collections.abc import Iterable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Item = TypeVar("Item")
 
@@ -21,6 +22,13 @@ def duration(seconds: float) -> str:
     if seconds < 90:
         return f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def plain_value(value: Any) -> object:
+    """For `json.dumps`: a dataclass, a part of a card or a path."""
+    if dataclasses.is_dataclass(value):
+        return vars(value)
+    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
 def some(items: Sequence[Item], most: int) -> list[Item]:

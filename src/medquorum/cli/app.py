@@ -8,7 +8,7 @@ import typer
 
 import medquorum
 from medquorum.base.errors import MedquorumError, explain
-from medquorum.cli import manage, output, sharing, verbs
+from medquorum.cli import manage, output, serving, sharing, verbs
 
 
 def _group(summary: str) -> typer.Typer:
@@ -33,6 +33,7 @@ for verb in (
     verbs.compare,
     sharing.merge,
     sharing.report,
+    serving.serve,
     verbs.demo,
 ):
     app.command()(verb)
@@ -40,6 +41,7 @@ for name, summary, commands in (
     ("model", "Look into a model file, audit one, or import one.", manage.MODEL),
     ("panel", "Change a panel folder.", manage.PANEL),
     ("trust", "Choose whose models may run here.", manage.TRUST),
+    ("token", "Choose who may use the service.", serving.TOKEN),
 ):
     group = _group(summary)
     for command, function in commands.items():

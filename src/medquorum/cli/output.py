@@ -1,14 +1,13 @@
 """Results go to standard output, as text or one JSON document; all else goes to standard error."""
 
-import dataclasses
 import json
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Self
 
 from medquorum.base.progress import Progress
-from medquorum.base.text import duration
+from medquorum.base.text import duration, plain_value
 
 if TYPE_CHECKING:
     import rich.progress
@@ -23,10 +22,11 @@ as_json = False
 
 def show(document: object, lines: Iterable[str]) -> None:
     if as_json:
-        print(json.dumps(document, indent=2, default=_plain))
+        print(json.dumps(document, indent=2, default=plain_value))
     else:
         for line in lines:
             print(_harmless(line))
+    sys.stdout.flush()
 
 
 def note(message: str) -> None:
@@ -51,12 +51,6 @@ def table(rows: Sequence[Sequence[object]]) -> list[str]:
 def _harmless(text: str) -> str:
     """A file name cannot move the cursor or recolour the terminal."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
-
-
-def _plain(value: Any) -> object:
-    if dataclasses.is_dataclass(value):
-        return vars(value)
-    return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 
 class Terminal(Progress):

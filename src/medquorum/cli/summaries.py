@@ -20,19 +20,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 def score_lines(
     columns: Sequence[tuple[str, Mapping[str, Any]]], unit: str | None, signed: Collection[str] = ()
 ) -> list[str]:
-    """The lines that `signed` names hold differences."""
-
-    def cell(metric: str, name: str, scores: Mapping[str, Any]) -> str:
-        if not (estimate := scores.get(metric)):
-            return ""
-        mean = wording.value(metric, estimate["mean"], name in signed)
-        return f"{mean} ({wording.interval(metric, estimate, name in signed)})"
-
-    metrics = wording.headline_of(scores for _, scores in columns)
-    header = ["", *(wording.title(metric, unit) for metric in metrics)]
-    return table(
-        [header, *([name, *(cell(m, name, own) for m in metrics)] for name, own in columns)]
-    )
+    return table(wording.score_table(columns, unit, signed))
 
 
 def held_out_lines(given: HeldOut | None, title: str = "Held out") -> list[str]:

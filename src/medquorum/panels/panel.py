@@ -134,6 +134,14 @@ class Panel:
             sides = Mask(fused(self._fuse, paired), scan.grid) if paired else None
         return replace(result, unlike=how, sides=sides)
 
+    def each_alone(self, result: Result) -> list[Result]:
+        """What each member made of a result's scan."""
+        return [self.vote(result.scan, [each]) for each in self.unfitted(result)]
+
+    def unfitted(self, result: Result) -> list[Opinion]:
+        """The fit's thresholds are the whole panel's, and no part's."""
+        return [each.leaning(-self.thresholds.lean) for each in result.opinions]
+
     def classify(self, scan: Scan, *, force: bool = False, one_view: bool = False) -> Verdict:
         own, how = self._opinions(scan, force, one_view)
         adjustment = self.thresholds.factors(self.labels)

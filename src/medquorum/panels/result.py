@@ -1,6 +1,6 @@
 """A panel's outline of one scan, and what can be made of it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -16,10 +16,14 @@ from medquorum.scans.grid import Array
 from medquorum.scans.intensities import AIR, HOUNSFIELD
 from medquorum.scans.mesh import Mesh, mesh_of
 from medquorum.scans.overlay import outlined
-from medquorum.scans.resizing import resized
+from medquorum.scans.resizing import resized, slice_of
 from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.sides import SIDES
 from medquorum.scans.views import View
+
+
+def in_words(found: Sequence[str]) -> str:
+    return "; ".join(found) or "none"
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +105,21 @@ class Result:
     def labels_found(self) -> list[str]:
         return list(self._found)
 
+    @property
+    def label(self) -> str:
+        return in_words(self._found)
+
+    def agreement_planes(self) -> Iterator[Array]:
+        """The map for each upright plane of the scan, at the vote's own resolution."""
+        if self.scan.region:
+            yield self.agreement_map()
+            return
+        shares = self._shares if self.scan.is_volume else self._shares[:, None]
+        count = self.scan.grid.upright_sizes()[0][0] if self.scan.is_volume else 1
+        for index in range(count):
+            own = slice_of(shares.swapaxes(0, 1), index, count)
+            yield agreement.agreement_map(own, own.shape[1:])
+
     def agreement_map(self) -> Array:
         """On the scan's grid."""
         grid = self.opinions[0].scan.grid
@@ -126,7 +145,7 @@ class Result:
 
     @cached_property
     def _found(self) -> list[str]:
-        return [name for n, name in enumerate(self.labels, 1) if (self.mask.labels == n).any()]
+        return self.mask.found(self.labels)
 
     @cached_property
     def _shares(self) -> Array:

@@ -71,7 +71,7 @@ class Verdict:
         together = standing(self.shares, self.cutoffs)
         if self.fusion == "majority":
             # A share is under one vote, so it only breaks ties.
-            together += np.bincount(self._votes, minlength=len(self.labels))
+            together += np.bincount(self.votes, minlength=len(self.labels))
         return int(together.argmax())
 
     @property
@@ -94,9 +94,9 @@ class Verdict:
     @property
     def doubts(self) -> list[str]:
         found = [f"It is unlike the training images: {self.unlike}."] if self.unlike else []
-        against = sum(vote != self.winner for vote in self._votes)
-        if 3 * against >= len(self._votes):
-            found.append(f"It is disputed by {against} of {len(self._votes)} members.")
+        against = sum(vote != self.winner for vote in self.votes)
+        if 3 * against >= len(self.votes):
+            found.append(f"It is disputed by {against} of {len(self.votes)} members.")
         elif self.agreement < REVIEW_BELOW:
             found.append("The class is in doubt.")
         return [*found, *self.scan.doubts]
@@ -119,7 +119,7 @@ class Verdict:
         return heat_map(self.scan.as_8bit(3), self.heat_map())
 
     @cached_property
-    def _votes(self) -> list[int]:
+    def votes(self) -> list[int]:
         return list(self._standings.argmax(axis=1).tolist())
 
     @cached_property

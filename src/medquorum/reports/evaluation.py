@@ -44,11 +44,12 @@ class Against:
     scores: Scores
     differences: Scores
 
-    def verdict(self) -> str:
+    def verdict(self, name: str | None = None) -> str:
+        name = name or self.name
         measures = ("dice", "balanced_accuracy", "accuracy", "false_alarms")
         metric = next((each for each in measures if each in self.differences), None)
         if metric is None:
-            return f"There is no score to compare with {self.name}."
+            return f"There is no score to compare with {name}."
         gap, sign = self.differences[metric], -1 if metric == "false_alarms" else 1
         ends = [sign * (end or 0) for end in (gap["low"], gap["high"])]
         words = (
@@ -59,7 +60,7 @@ class Against:
             else "No clear difference from"
         )
         cases = counted(self.cases, "case")
-        return f"{words} {self.name} by {wording.title(metric, None)}, on {cases}."
+        return f"{words} {name} by {wording.title(metric, None)}, on {cases}."
 
 
 @dataclass(frozen=True)

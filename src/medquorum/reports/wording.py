@@ -1,7 +1,7 @@
 """How scores are named and written, in the report and in the terminal alike."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from medquorum.base.errors import Problem
@@ -89,6 +89,22 @@ def interval(metric: str, estimate: Mapping[str, Any], signed: bool = False) -> 
         return "no interval"
     ends = (value(metric, estimate[end], signed) for end in ("low", "high"))
     return (" to " if signed else "–").join(ends)
+
+
+def score_table(
+    lines: Sequence[tuple[str, Mapping[str, Any]]], unit: str | None, signed: Collection[str] = ()
+) -> list[list[str]]:
+    """The main scores under a header. The lines that `signed` names hold differences."""
+
+    def cell(metric: str, name: str, scores: Mapping[str, Any]) -> str:
+        if not (estimate := scores.get(metric)):
+            return ""
+        mean = value(metric, estimate["mean"], name in signed)
+        return f"{mean} ({interval(metric, estimate, name in signed)})"
+
+    metrics = headline_of(scores for _, scores in lines)
+    header = ["", *(title(metric, unit) for metric in metrics)]
+    return [header, *([name, *(cell(m, name, own) for m in metrics)] for name, own in lines)]
 
 
 def leak_in_words(audit: Audit) -> str:

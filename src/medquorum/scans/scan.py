@@ -1,6 +1,7 @@
 """Pixels and labels that travel with their geometry."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -109,6 +110,9 @@ class Mask:
 
     labels: Array
     grid: Grid
+
+    def found(self, names: Sequence[str]) -> list[str]:
+        return [name for number, name in enumerate(names, 1) if (self.labels == number).any()]
 
 
 def check_pixel_size(millimetres: float | None) -> None:

@@ -34,10 +34,7 @@ class View:
                 inside = sampled(voxels)[sampled(region) > 0]
         extent = np.multiply(shape, spacing)
         self._sides = np.maximum(1, np.rint(extent * _SIDE / extent.max())).astype(int).tolist()
-        if scan.units == HOUNSFIELD:
-            window = _SOFT_TISSUE if inside.size and np.median(inside) > -300 else _LUNG
-        else:
-            window = np.percentile(sampled(voxels), [0.5, 99.5]).tolist()
+        window = window_for(scan, inside)
         grey = self.through(
             scan.grid.upright.apply(voxels),
             lambda plane, size: resized(windowed(plane, *window), size),
@@ -63,6 +60,14 @@ class View:
             above = (height - size[0]) // 2
             panels.append(np.pad(panel, ((above, height - size[0] - above), (0, 4))))
         return np.hstack(panels)
+
+
+def window_for(scan: Scan, inside: Array) -> tuple[float, float]:
+    """The values to show as black and white, given some from within the outline."""
+    if scan.units == HOUNSFIELD:
+        return _SOFT_TISSUE if inside.size and np.median(inside) > -300 else _LUNG
+    low, high = np.percentile(sampled(scan.pixels[..., 0]), [0.5, 99.5]).tolist()
+    return low, high
 
 
 def _fullest(region: Array) -> list[int]:

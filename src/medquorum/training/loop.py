@@ -61,6 +61,7 @@ class Loop:
                 if int(at.fraction * budget.curve_points) > int(before * budget.curve_points):
                     at.curves.append(self._curve_point(at))
                     at.recent.clear()
+                    self.progress.found("curves", at.curves)
                 if clock.steps_timed == 2 and budget.steps and left > 60:
                     self.progress.say(
                         f"{counted(budget.steps - at.step, 'step')} to go will take about "

@@ -20,6 +20,7 @@ from medquorum.scans.scan import Mask, Scan
 
 # Log-odds at which the panel's guess at an outline is still worth learning.
 _WORTH_DRAWING = -4
+_CONTINUED = ("quick", "thorough", "lungs")
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,16 @@ def lead_judge(panel: Panel) -> Model | None:
         return round(say, 1), count.normal / max(count.cases, 1) if count else 0
 
     return max((m for m in panel.members if m.card.step(Gate)), key=standing, default=None)
+
+
+def head_start(panel: Panel, recipe: str) -> Model | None:
+    """The member that a new model of this recipe had best start from."""
+    judge = lead_judge(panel)
+    for member in sorted(panel.members, key=lambda m: (m is not judge, -panel.weights[m.id])):
+        run = member.card.run
+        if run and run.recipe == recipe in _CONTINUED and member.card.labels == panel.labels:
+            return member
+    return None
 
 
 def caution_of(judge: Model) -> float:

@@ -90,11 +90,10 @@ class Voting:
     def answers(self, case: Case, scan: Scan) -> Answers:
         # Leaving out the strangest cases would flatter the scores.
         result = self.panel.outline(scan, force=True)
-        # The fit's thresholds are the whole panel's, and no part's.
-        opinions = [each.leaning(-self.panel.thresholds.lean) for each in result.opinions]
+        opinions = self.panel.unfitted(result)
         members = growth = [result.mask]
         if len(opinions) > 1:
-            members = [self.panel.vote(scan, [opinion]).mask for opinion in opinions]
+            members = [each.mask for each in self.panel.each_alone(result)]
             between = [
                 self.panel.vote(scan, opinions[:count]).mask for count in range(2, len(opinions))
             ]

@@ -26,11 +26,9 @@ from medquorum.training.hardware import choose_hardware
 from medquorum.training.job import Job, check_budget
 from medquorum.training.lungs import LUNG_RECIPES
 from medquorum.training.methods import find_method
-from medquorum.training.teaching import Taught, lead_judge, taught
+from medquorum.training.teaching import Taught, head_start, taught
 from medquorum.workflows import cards
 from medquorum.workflows.cards import Made
-
-_CONTINUED = ("quick", "thorough", "lungs")
 
 
 def distil(
@@ -127,13 +125,8 @@ def _start(panel: Panel, recipe: str, given: PathLike | None) -> Weighted | None
                 f"{listed(panel.labels)}. Leave out --from."
             )
         return parent
-    judge = lead_judge(panel)
-    ranked = sorted(panel.members, key=lambda m: (m is not judge, -panel.weights[m.id]))
-    for member in ranked:
-        run = member.card.run
-        if run and run.recipe == recipe in _CONTINUED and member.card.labels == panel.labels:
-            return open_weights(member.path)
-    return None
+    member = head_start(panel, recipe)
+    return open_weights(member.path) if member else None
 
 
 def _parts(dataset: Taught, tested: set[str]) -> Split:

@@ -15,6 +15,7 @@ from medquorum.panels.result import Result
 from medquorum.panels.verdict import Verdict
 from medquorum.scans.nifti import write_nifti
 from medquorum.scans.pictures import write_png
+from medquorum.scans.scan import Mask
 from medquorum.scans.slides import is_slide
 from medquorum.workflows.inputs import Input
 from medquorum.workflows.journal import Row
@@ -107,7 +108,7 @@ class Outputs:
         list(in_parallel(partial(_write, result), files))
         return result, {
             "mask": files[0].relative_to(self.folder).as_posix(),
-            "label": "; ".join(result.labels_found()) or "none",
+            "label": result.label,
             **result.measurements,
         }
 
@@ -124,12 +125,18 @@ class Outputs:
         return verdict, {"label": verdict.label, **shares}
 
 
+def write_mask(file: Path, mask: Mask, *, white: bool) -> None:
+    """A picture's one label can be `white`, so that any viewer shows it."""
+    if mask.labels.ndim == 3:
+        write_nifti(file, mask.labels, mask.grid)
+    else:
+        write_png(file, mask.labels * (255 if white else 1))
+
+
 def _write(result: Result, file: Path) -> None:
     name, mask = file.name, result.mask
-    if name.endswith(VOLUME_MASK):
-        write_nifti(file, mask.labels, mask.grid)
-    elif name.endswith(MASK):
-        write_png(file, mask.labels * (255 if len(result.labels) == 1 else 1))
+    if name.endswith((MASK, VOLUME_MASK)):
+        write_mask(file, mask, white=len(result.labels) == 1)
     elif name.endswith(VIEWS[0]):
         write_png(file, result.overlay())
     elif name.endswith(VIEWS[1]):

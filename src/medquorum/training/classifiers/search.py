@@ -176,6 +176,7 @@ class _Run:
                 continue
             for pair in self._pairs(extractor):
                 rows.append(pair.row)
+                job.progress.found("ranking", rows)
                 best = pair if not best or pair.row["f1"] > best.row["f1"] else best
         if best is None:
             raise MedquorumError(

@@ -1,0 +1,160 @@
+"""What can be made of a stored result: a correction, a download, or a case to train on."""
+
+import json
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Literal
+
+from medquorum.base.errors import MedquorumError
+from medquorum.base.files import write_csv
+from medquorum.base.text import listed
+from medquorum.datasets.options import Options
+from medquorum.metrics.lesions import measure
+from medquorum.metrics.lungs import measure_lungs
+from medquorum.panels.result import in_words
+from medquorum.panels.verdict import heat_map
+from medquorum.scans.grid import Array
+from medquorum.scans.mesh import mesh_of
+from medquorum.scans.nifti import write_nifti
+from medquorum.scans.overlay import outlined
+from medquorum.scans.pictures import write_png
+from medquorum.scans.resizing import resized
+from medquorum.scans.views import View
+from medquorum.service.answering import GEOJSON, HEAT
+from medquorum.store.database import NotFoundError
+from medquorum.store.results import Reading
+from medquorum.store.site import Site
+from medquorum.workflows.outputs import write_mask
+
+Download = Literal[
+    "mask.png", "mask.nii.gz", "overlay.png", "mesh.ply", "tiles.geojson", "result.csv"
+]
+
+
+def accept(
+    site: Site,
+    reading: Reading,
+    person: str,
+    planes: Mapping[int, Array],
+    label: str | None,
+    patient: str | None,
+) -> Reading:
+    """With any corrected planes or class. The panel's own answer is kept beside them."""
+    if reading.task == "classify":
+        label = label or reading.label
+        if planes or label not in reading.labels:
+            raise MedquorumError(f"Give only a class, from: {listed(reading.labels)}.")
+        reading = replace(reading, label=label, corrected=label != reading.predicted)
+    elif planes or not reading.label:
+        mask = site.results.mask(reading, planes)
+        if reading.of_lungs and reading.viewing.kind == "volume":
+            with site.results.stack(reading) as stack:
+                measurements = measure_lungs(stack.scan(), mask, reading.labels)
+        else:
+            measurements = dict(measure(mask))
+        found = in_words(mask.found(reading.labels))
+        reading = replace(reading, label=found, measurements=measurements, corrected=True)
+    patient = reading.patient if patient is None else patient.strip() or None
+    reading = replace(reading, status="accepted", accepted_by=person, patient=patient)
+    site.results.change(reading, planes)
+    return reading
+
+
+def downloads(reading: Reading) -> list[Download]:
+    own: dict[str, list[Download]] = {
+        "picture": ["mask.png"] * (reading.task == "segment"),
+        "volume": ["mask.nii.gz", "mesh.ply"],
+        "slide": ["tiles.geojson"],
+    }
+    return [*own[reading.viewing.kind], "overlay.png", "result.csv"]
+
+
+def download(site: Site, reading: Reading, name: Download) -> bytes:
+    """As corrected, and in the form that `predict` gives it."""
+    if name not in downloads(reading):
+        raise NotFoundError("file for this result")
+    site.upload("").mkdir(exist_ok=True)
+    with (
+        tempfile.TemporaryDirectory(dir=site.upload("")) as scratch,
+        site.results.stack(reading) as stack,
+    ):
+        file = Path(scratch, name)
+        if name == GEOJSON:
+            return stack.read(name)
+        if name == "result.csv":
+            facts = (
+                "name",
+                "created",
+                "status",
+                "message",
+                "label",
+                "probability",
+                "agreement",
+                "corrected",
+            )
+            row = {fact: getattr(reading, fact) for fact in facts} | reading.measurements
+            row |= {f"probability {label}": own for label, own in reading.probabilities.items()}
+            row["members"] = " ".join(member.id[:12] for member in reading.members)
+            write_csv(file, list(row), [row])
+        elif reading.task == "classify":
+            picture = stack.scan().as_8bit(3)
+            if HEAT in reading.viewing.layers:
+                picture = heat_map(picture, resized(stack.plane(HEAT, 0), picture.shape[:2]) / 255)
+            write_png(file, picture)
+        elif name == "overlay.png":
+            labels = site.results.mask(reading).labels
+            view = View(stack.scan(), labels)
+            write_png(file, outlined(view.picture, view.cut(labels)))
+        elif name == "mesh.ply":
+            mesh_of(site.results.mask(reading)).write(file)
+        else:
+            write_mask(file, site.results.mask(reading), white=len(reading.labels) == 1)
+        return file.read_bytes()
+
+
+@contextmanager
+def accepted_cases(site: Site, panel: str) -> Iterator[tuple[Path, Options]]:
+    """A panel's accepted results as a data set, for as long as a job needs them.
+
+    It is always in the same place, by which the ledger knows a patient again.
+    """
+    folder = site.database.place("accepted", panel)
+    shutil.rmtree(folder, ignore_errors=True)
+    readings = [each for each in site.results.accepted(panel) if each.viewing.kind != "slide"]
+    if not readings:
+        raise MedquorumError(f"No result of {panel} has been accepted yet. Accept some first.")
+    last = readings[-1]
+    readings = [each for each in readings if (each.task, each.labels) == (last.task, last.labels)]
+    try:
+        modalities = {_write_case(site, reading, folder) for reading in readings}
+        columns = ["image", "patient", *["class"] * (last.task == "classify")]
+        rows = [{"image": f"case-{e.id}", "patient": e.patient, "class": e.label} for e in readings]
+        write_csv(folder / "cases.csv", columns, rows)
+        modality = modalities.pop() if len(modalities) == 1 else None
+        if last.task == "segment":
+            names = {name: number for number, name in enumerate(["background", *last.labels])}
+            (folder / "dataset.json").write_text(json.dumps({"labels": names}))
+        yield folder, Options(task=last.task, modality=modality)
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _write_case(site: Site, reading: Reading, folder: Path) -> str | None:
+    """It gives the scan's modality."""
+    with site.results.stack(reading) as stack:
+        scan, name = stack.scan(), f"case-{reading.id}"
+    ending = ".nii.gz" if scan.is_volume else ".png"
+    if not scan.is_volume:
+        write_png(folder / "images" / f"{name}{ending}", scan.pixels)
+    for number in range(scan.pixels.shape[3] if scan.is_volume else 0):
+        sequence = f"_{scan.sequences[number]}" if scan.sequences else ""
+        write_nifti(
+            folder / "images" / f"{name}{sequence}{ending}", scan.pixels[..., number], scan.grid
+        )
+    if reading.task == "segment":
+        write_mask(folder / "masks" / f"{name}{ending}", site.results.mask(reading), white=False)
+    return scan.modality

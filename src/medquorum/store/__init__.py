@@ -1,0 +1,1 @@
+"""What the service keeps: tokens, jobs, results, data sets and panels."""
