@@ -1,4 +1,5 @@
 import io
+import json
 import os
 import re
 import sqlite3
@@ -7,13 +8,16 @@ import subprocess
 import nibabel
 import numpy as np
 import pytest
-from helpers import cli, dark_box, darkness, needs, write_model
+from helpers import ROOT, case, cli, dark_box, darkness, needs, write_model
 from hypothesis import HealthCheck, given, settings
 from PIL import Image
 from serving import Service
 
 import medquorum
+from medquorum.datasets.dataset import open_dataset
+from medquorum.datasets.options import Choices
 from medquorum.scans.pictures import encoded
+from medquorum.service.cases import accepted_cases
 from medquorum.store.jobs import MOST_WAITING
 from medquorum.store.site import Site
 
@@ -95,7 +99,13 @@ def test_a_volume_is_a_job_and_its_correction_lies_on_its_own_grid(service, ches
 
 def test_names_stay_text_and_deleting_leaves_no_file(service):
     before = service.kept()
-    names = ["../../../up.png", f"=cmd|{SECRET}.png", "C:\\scans\\ünï.png", "a/x.png", "broken.png"]
+    names = [
+        "../..\u00a0/ .. /..\u2003/up.png",
+        f"=cmd|{SECRET}.png",
+        "C:\\scans\\ünï.png",
+        "a/x.png",
+        "broken.png",
+    ]
     files = dict.fromkeys(names, BOX) | {"broken.png": b"no picture"}
     outcome = service.ended(service.send("predictions", files, panel="boxes"))["outcome"]
     assert outcome["failures"] == [
@@ -122,6 +132,41 @@ def test_the_work_list_puts_review_first_and_pages_through_everything(service):
         listed += [each["id"] for each in page["results"]]
         query["before"] = page["next"]
     assert listed == [made[n] for n in (1, 4, 3, 2, 0)]
+
+
+@pytest.mark.parametrize("labels", [["None", "-ve", "a/b"], ["liver", "=tumour"]])
+def test_scans_labelled_from_scratch_become_a_data_set(service, labels, tmp_path):
+    task = "classify" if len(labels) == 3 else "segment"
+    service.api.post("panels", json={"name": task, "task": task, "labels": labels})
+    voxels = np.random.default_rng(0).integers(500, size=(24, 24, 8, 2), dtype=np.int16)
+    nibabel.save(nibabel.Nifti1Image(voxels, np.eye(4)), volume := tmp_path / "two.nii.gz")
+    files = {f"{n}.png": encoded(case(n)[0]) for n in range(3)} if task == "classify" else [volume]
+    job = service.ended(service.send("predictions", files, panel=task))
+    for result, label in zip(job["outcome"]["results"], labels, strict=False):
+        drawn = {"planes": [{"plane": 3, "runs": [[0, 100], [2, 476]]}]}
+        given = {"label": label} if task == "classify" else drawn
+        assert service.api.put(
+            f"results/{result}/acceptance", json=given | {"patient": "=7"}
+        ).is_success
+    with accepted_cases(Site(), task) as (folder, options):
+        dataset = open_dataset(folder, choices=Choices.of(options))
+        assert len({each.group for each in dataset.cases}) == 1
+        if task == "classify":
+            assert sorted(dataset.classes) == sorted(labels)
+        else:
+            scan, mask = dataset.for_labels(labels).load(dataset.cases[0])
+            assert np.array_equal(scan.pixels, medquorum.read(volume).pixels)
+            assert np.count_nonzero(scan.grid.upright.apply(mask.labels)[3] == 2) == 476
+
+
+def test_the_page_offers_every_recipe():
+    from medquorum.training.methods import CLASSIFIERS, LUNG_RECIPES, RECIPES
+
+    script = (ROOT / "src/medquorum/service/static/datasets.js").read_text()
+    offered = [
+        set(json.loads(each)) for each in re.findall(r"(?:segment|classify): (\[.*\])", script)
+    ]
+    assert offered == [{*RECIPES, *LUNG_RECIPES}, set(CLASSIFIERS)]
 
 
 def test_only_health_and_the_description_are_open(service):

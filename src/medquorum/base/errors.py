@@ -10,18 +10,17 @@ class MedquorumError(Exception):
 
 
 class RefusedModelError(MedquorumError):
-    """A model file that must not run."""
+    """A model file that must not run. `why` is what a panel says if it goes on without it."""
+
+    why = "its file is damaged, or its signer unknown"
 
 
 class DistrustedError(RefusedModelError):
-    """Its signer was trusted once. `absence` is what a panel says as it goes on without it."""
+    """Its signer was trusted once."""
 
     def __init__(self, path: Path, signer: str) -> None:
-        self.absence = f"{path.stem} has no vote: you no longer trust its signer, {signer}."
-        super().__init__(
-            f"Refused {path}: you no longer trust its signer, {signer}. "
-            "To undo that, use: medquorum trust add"
-        )
+        self.why = f"you no longer trust its signer, {signer}"
+        super().__init__(f"Refused {path}: {self.why}. To undo that, use: medquorum trust add")
 
 
 @dataclass(frozen=True)

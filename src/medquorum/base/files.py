@@ -18,6 +18,7 @@ from medquorum.base.errors import MedquorumError
 
 PathLike = str | os.PathLike[str]
 
+_LONGEST_NAME = 180
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -35,8 +36,7 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
         try:
             yield partial
             if durable:
-                with partial.open("rb+") as stream:
-                    os.fsync(stream.fileno())
+                flush([partial])
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -50,6 +50,13 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
 def write_bytes(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
     with replacing(path, private=private, durable=durable) as partial:
         partial.write_bytes(data)
+
+
+def flush(files: Iterable[Path]) -> None:
+    """Wait until a power cut could no longer take them."""
+    for file in files:
+        with file.open("rb+") as stream:
+            os.fsync(stream.fileno())
 
 
 def check_writable(path: Path) -> None:
@@ -116,6 +123,12 @@ def walk(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(filter(is_visible, folders), key=natural_order)
         for name in sorted(filter(is_visible, names), key=natural_order):
             yield Path(parent, name)
+
+
+def safe_name(text: str) -> str:
+    """As one level of a path, or empty. The end of a long name is kept, as it says the format."""
+    name = re.sub(r'[\x00-\x1f\x7f-\x9f:*?"|<>/\\]', "_", text).encode(errors="replace")
+    return name[-_LONGEST_NAME:].decode(errors="ignore").strip().rstrip(". ")
 
 
 def is_visible(name: str) -> bool:

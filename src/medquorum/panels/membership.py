@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from medquorum import starters
-from medquorum.base.errors import DistrustedError, MedquorumError
+from medquorum.base.errors import DistrustedError, MedquorumError, RefusedModelError
 from medquorum.base.files import PathLike, as_paths
 from medquorum.base.machine import in_parallel
 from medquorum.models.model import Model, ModelInfo, Weighted
@@ -16,29 +16,41 @@ Member = TypeVar("Member", Model, ModelInfo, Weighted)
 
 
 def admitted(
-    models: PathLike | Iterable[PathLike], opened: Callable[[Path], Member], *, fitted: bool = True
+    models: PathLike | Iterable[PathLike],
+    opened: Callable[[Path], Member],
+    *,
+    fitted: bool = True,
+    lenient: bool = False,
 ) -> tuple[list[Member], list[Fit], list[str]]:
     """The models, their folders' fits, and a line for each one whose signer was removed.
 
-    A file that was asked for by name is refused instead.
+    A file that was asked for by name is refused instead. If `lenient`, so it goes for any
+    file that is refused.
     """
     paths = [starters.located(path) for path in as_paths(models)]
 
-    def attempt(file: Path) -> Member | DistrustedError:
+    def attempt(file: Path) -> Member | RefusedModelError:
         try:
             return opened(file)
-        except DistrustedError as error:
-            if file in paths:
+        except RefusedModelError as error:
+            if file in paths or not (lenient or isinstance(error, DistrustedError)):
                 raise
             return error
 
-    outcomes = list(in_parallel(attempt, member_files(paths)))
-    errors = [each for each in outcomes if isinstance(each, DistrustedError)]
-    members = [each for each in outcomes if not isinstance(each, DistrustedError)]
+    files = member_files(paths)
+    outcomes = list(in_parallel(attempt, files))
+    errors = {
+        f: e for f, e in zip(files, outcomes, strict=True) if isinstance(e, RefusedModelError)
+    }
+    members = [each for each in outcomes if not isinstance(each, RefusedModelError)]
     if not members:
-        raise errors[0]
+        raise errors[files[0]]
     fits = [fit for path in paths if fitted and path.is_dir() and (fit := stored_fit(path))]
-    return members, fits, [error.absence for error in errors]
+    return (
+        members,
+        fits,
+        [f"{file.stem} has no vote: {error.why}." for file, error in errors.items()],
+    )
 
 
 def seated(

@@ -12,6 +12,7 @@ from medquorum.base.errors import MedquorumError
 from medquorum.panels.panel import Panel
 from medquorum.panels.result import Result
 from medquorum.panels.verdict import Verdict
+from medquorum.scans.crop import Crop
 from medquorum.scans.finding import Reading as ScanReading
 from medquorum.scans.finding import read
 from medquorum.scans.grid import Array
@@ -42,6 +43,7 @@ class Order:
     pixel_size: float | None = None
     modality: str | None = None
     tile_mm: float | None = None
+    crop: str | None = None
     force: bool = False
     blank: bool = False
 
@@ -57,7 +59,9 @@ class Answerer:
 
     def inputs(self, file: Path | None = None) -> tuple[list[Input], list[str]]:
         """The scans in the upload or in one `file` of it, and why anything was passed over."""
-        reading = ScanReading(self._order.pixel_size, modality=self._order.modality)
+        reading = ScanReading(
+            self._order.pixel_size, Crop.of(self._order.crop), self._order.modality
+        )
         sequences = self._panel.sequences if self._panel else None
         found, skipped = find_inputs([file or self._upload], self._upload, reading, sequences)
         return found, [problem.message for problem in skipped]
@@ -161,4 +165,7 @@ def _viewing(scan: Scan, layers: Layers, slide: bool) -> Viewing:
     start = int(np.argmax(areas)) if any(areas) else shape[0] // 2
     window = window_for(scan, upright(scan, scan.pixels)[start][mask[start] > 0, 0])
     sided = NO_ORIENTATION not in scan.doubts
-    return Viewing("volume", shape, spacing, scan.units, list(window), start, list(layers), sided)
+    names = list(scan.sequences) or [str(n + 1) for n in range(scan.pixels.shape[3])]
+    return Viewing(
+        "volume", shape, spacing, scan.units, list(window), start, list(layers), sided, names
+    )

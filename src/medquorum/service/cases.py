@@ -1,6 +1,5 @@
 """What can be made of a stored result: a correction, a download, or a case to train on."""
 
-import json
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -9,8 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
+
 from medquorum.base.errors import MedquorumError
-from medquorum.base.files import write_csv
+from medquorum.base.files import flush, safe_name, write_csv, write_json
 from medquorum.base.text import listed
 from medquorum.datasets.options import Options
 from medquorum.metrics.lesions import measure
@@ -51,7 +52,7 @@ def accept(
         reading = replace(reading, label=label, corrected=label != reading.predicted)
     elif planes or not reading.label:
         mask = site.results.mask(reading, planes)
-        if reading.of_lungs and reading.viewing.kind == "volume":
+        if reading.of_lungs:
             with site.results.stack(reading) as stack:
                 measurements = measure_lungs(stack.scan(), mask, reading.labels)
         else:
@@ -60,6 +61,7 @@ def accept(
         reading = replace(reading, label=found, measurements=measurements, corrected=True)
     patient = reading.patient if patient is None else patient.strip() or None
     reading = replace(reading, status="accepted", accepted_by=person, patient=patient)
+    flush([site.results.file(reading.id)])
     site.results.change(reading, planes)
     return reading
 
@@ -129,32 +131,61 @@ def accepted_cases(site: Site, panel: str) -> Iterator[tuple[Path, Options]]:
         raise MedquorumError(f"No result of {panel} has been accepted yet. Accept some first.")
     last = readings[-1]
     readings = [each for each in readings if (each.task, each.labels) == (last.task, last.labels)]
+    classes = {
+        name: f"{n} {safe_name(name)}"
+        for n, name in enumerate(last.labels)
+        if name != safe_name(name)
+    }
     try:
-        modalities = {_write_case(site, reading, folder) for reading in readings}
-        columns = ["image", "patient", *["class"] * (last.task == "classify")]
-        rows = [{"image": f"case-{e.id}", "patient": e.patient, "class": e.label} for e in readings]
-        write_csv(folder / "cases.csv", columns, rows)
-        modality = modalities.pop() if len(modalities) == 1 else None
-        if last.task == "segment":
-            names = {name: number for number, name in enumerate(["background", *last.labels])}
-            (folder / "dataset.json").write_text(json.dumps({"labels": names}))
-        yield folder, Options(task=last.task, modality=modality)
+        written = [
+            (each, kind) for each in readings if (kind := _write_case(site, each, folder, classes))
+        ]
+        patients = (
+            {
+                "image": f"case-{each.id}",
+                "patient": each.patient and f"p{each.patient.encode().hex()}",
+            }
+            for each, _ in written
+        )
+        write_csv(folder / "cases.csv", ["image", "patient"], patients)
+        modalities = {modality for _, (modality, _) in written}
+        options = Options(
+            task=last.task, modality=modalities.pop() if len(modalities) == 1 else None
+        )
+        if last.task == "segment" and written:
+            description = {
+                "labels": {name: n for n, name in enumerate(["background", *last.labels])},
+                "channel_names": dict(enumerate(written[-1][1][1])),
+            }
+            write_json(folder / "dataset.json", description)
+        else:
+            used = {each.label for each in readings}
+            options["label_map"] = {own: name for name, own in classes.items() if name in used}
+        yield folder, options
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-def _write_case(site: Site, reading: Reading, folder: Path) -> str | None:
-    """It gives the scan's modality."""
-    with site.results.stack(reading) as stack:
-        scan, name = stack.scan(), f"case-{reading.id}"
-    ending = ".nii.gz" if scan.is_volume else ".png"
-    if not scan.is_volume:
-        write_png(folder / "images" / f"{name}{ending}", scan.pixels)
-    for number in range(scan.pixels.shape[3] if scan.is_volume else 0):
-        sequence = f"_{scan.sequences[number]}" if scan.sequences else ""
-        write_nifti(
-            folder / "images" / f"{name}{sequence}{ending}", scan.pixels[..., number], scan.grid
+def _write_case(
+    site: Site, reading: Reading, folder: Path, classes: Mapping[str, str]
+) -> tuple[str | None, tuple[str, ...]] | None:
+    """Only what the models see of it. It gives the modality and sequences, unless it is gone."""
+    try:
+        with site.results.stack(reading) as stack:
+            scan, name = stack.scan(), f"case-{reading.id}"
+        mask = site.results.mask(reading) if reading.task == "segment" else None
+    except NotFoundError:
+        return None
+    if mask is None:
+        write_png(
+            folder / classes.get(reading.label, reading.label) / f"{name}.png", scan.imaged().pixels
         )
-    if reading.task == "segment":
-        write_mask(folder / "masks" / f"{name}{ending}", site.results.mask(reading), white=False)
-    return scan.modality
+    elif scan.is_volume:
+        for number, voxels in enumerate(np.moveaxis(scan.pixels, 3, 0)):
+            channel = f"_{number:04}" if scan.pixels.shape[3] > 1 else ""
+            write_nifti(folder / "images" / f"{name}{channel}.nii.gz", voxels, scan.grid)
+        write_nifti(folder / "masks" / f"{name}.nii.gz", mask.labels, mask.grid)
+    else:
+        write_png(folder / "images" / f"{name}.png", scan.imaged().pixels)
+        write_png(folder / "masks" / f"{name}.png", mask.labels[scan.region or ()])
+    return scan.modality, scan.sequences

@@ -21,6 +21,7 @@ from medquorum.base.machine import reuse_freed_memory
 from medquorum.service.app import create_app
 from medquorum.service.logs import LOG, start_logging
 from medquorum.store.jobs import QUEUES
+from medquorum.store.panels import name_for
 from medquorum.store.site import Site
 
 _LINK = "link"
@@ -81,6 +82,10 @@ def run(listening: Listening, models: Sequence[Path], ready: Callable[[str, str]
     reuse_freed_memory()
     paths = [starters.located(path) for path in models]
     folders = [path.absolute() for path in paths if path.is_dir()]
+    if len(set(map(name_for, paths))) < len(paths):
+        raise MedquorumError(
+            "Two of the panels have one name. Rename one, or put both in a folder."
+        )
     site = Site(folders)
     with listening.socket() as listener, _alone(site.database.folder / "server.lock", 0):
         config = uvicorn.Config(

@@ -130,10 +130,11 @@ def _train(site: Site, job: Job, progress: Progress) -> Outcome:
     name, folder = job.request.get("panel"), site.jobs.folder(job.id)
     panel = site.panels.loaded(name) if name else None
     given = _given(job, "recipe", "minutes", "epsilon", "positive", "sensitivity")
-    if panel and (
-        start := head_start(panel, given.get("recipe", "lungs" if panel.of_lungs else "quick"))
-    ):
+    if panel and (start := head_start(panel, given.get("recipe"))):
         given["start_from"] = start.path
+        progress.say(f"It starts from {start.name}, and would vote in its place.")
+    elif panel:
+        progress.say("No member can be trained further with this recipe, so it starts afresh.")
     with _data(site, job) as (data, options):
         model = _made(
             site,
@@ -142,9 +143,12 @@ def _train(site: Site, job: Job, progress: Progress) -> Outcome:
         )
         current = [site.panels.folder(name)] if name and panel else []
         against = current[0] if current else None
-        evaluation = medquorum.evaluate(
-            data, [*current, model], folder, against=against, progress=progress, **options
-        )
+        try:
+            evaluation = medquorum.evaluate(
+                data, [*current, model], folder, against=against, progress=progress, **options
+            )
+        except MedquorumError as error:
+            return {"caveats": [f"It could not be scored. {explain(error)}"]} | _described(model)
     return _scores(evaluation) | _described(model)
 
 

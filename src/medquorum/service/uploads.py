@@ -1,6 +1,5 @@
 """Uploaded files, streamed to disk under names that stay within their folder."""
 
-import os
 import re
 import shutil
 from collections.abc import AsyncIterator
@@ -15,7 +14,7 @@ from python_multipart.multipart import parse_options_header
 from starlette.concurrency import run_in_threadpool
 
 from medquorum.base.errors import MedquorumError
-from medquorum.base.files import unused
+from medquorum.base.files import safe_name, unused
 
 if TYPE_CHECKING:
     from python_multipart.multipart import MultipartCallbacks
@@ -44,8 +43,6 @@ BODY = {
     }
 }
 
-_UNSAFE = re.compile(r'[\x00-\x1f\x7f-\x9f:*?"|<>]')
-_LONGEST_NAME = 180
 _KEPT_FREE = 500_000_000
 
 
@@ -77,13 +74,6 @@ async def received(request: Request, folder: Path) -> AsyncIterator[list[Path]]:
     except BaseException:
         await run_in_threadpool(shutil.rmtree, folder, ignore_errors=True)
         raise
-
-
-def flush(files: list[Path]) -> None:
-    """Before a job is promised, so that a power cut cannot take its scans."""
-    for file in files:
-        with file.open("rb+") as stream:
-            os.fsync(stream.fileno())
 
 
 class _Receiver:
@@ -123,7 +113,7 @@ class _Receiver:
             )
         if len(self.files) >= MOST_FILES:
             raise HTTPException(413, f"An upload may hold {MOST_FILES:,} files. Send a zip.")
-        parts = [_safe(part) for part in re.split(r"[/\\]", name) if part.strip(". ")] or ["file"]
+        parts = list(filter(None, map(safe_name, re.split(r"[/\\]", name)))) or ["file"]
         file = self._folder.joinpath(*parts[-MOST_LEVELS:])
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
@@ -142,8 +132,3 @@ class _Receiver:
     def _write(self, data: bytes, start: int, end: int) -> None:
         if self._stream:
             self._stream.write(memoryview(data)[start:end])
-
-
-def _safe(part: str) -> str:
-    """The end of a long name is kept, since it says the format."""
-    return _UNSAFE.sub("_", part).encode()[-_LONGEST_NAME:].decode(errors="ignore").strip()

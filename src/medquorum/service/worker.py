@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import sys
 import threading
 import time
@@ -84,7 +83,7 @@ def _run(site: Site, job: Job) -> None:
         outcome = json.loads(json.dumps(TASKS[job.kind](site, job, progress), default=plain_value))
         site.jobs.end(job.id, "done", progress.published(outcome))
     except _CancelledError:
-        shutil.rmtree(site.jobs.folder(job.id), ignore_errors=True)
+        pass
     except (MedquorumError, OSError) as error:
         site.jobs.end(job.id, "failed", progress.published({"error": explain(error)}))
     except Exception as error:
@@ -92,7 +91,7 @@ def _run(site: Site, job: Job) -> None:
         message = f"Unexpected {type(error).__name__}. The service's log says where."
         site.jobs.end(job.id, "failed", {"error": message})
     finally:
-        shutil.rmtree(site.upload(job.id), ignore_errors=True)
+        site.jobs.tidy(job.id)
 
 
 def _follow_parent() -> None:

@@ -15,7 +15,7 @@ from medquorum.store.database import Database, now
 State = Literal["queued", "running", "done", "failed", "cancelled"]
 
 # Each has a process of its own, so that no scan waits for training.
-QUEUES = ("scans", "models")
+QUEUES = ("scans", "folders", "models")
 MOST_WAITING = 100
 
 _OPEN = "state IN ('queued', 'running')"
@@ -55,7 +55,7 @@ class Job:
 
 
 def queue_of(kind: str) -> str:
-    return QUEUES[kind not in ("predict", "inspect")]
+    return {"predict": "scans", "inspect": "folders"}.get(kind, "models")
 
 
 class Jobs:
@@ -118,7 +118,13 @@ class Jobs:
 
     def delete(self, job: str) -> None:
         self._database.rows("DELETE FROM jobs WHERE id = ?", job)
-        shutil.rmtree(self.folder(job), ignore_errors=True)
+        self.tidy(job)
+
+    def tidy(self, job: str) -> None:
+        """Once it has ended, its upload goes, and so do its files unless it was done."""
+        shutil.rmtree(self._database.place("uploads", job), ignore_errors=True)
+        if not self._database.rows("SELECT 1 FROM jobs WHERE id = ? AND state = 'done'", job):
+            shutil.rmtree(self.folder(job), ignore_errors=True)
 
     def resume(self, queue: str) -> None:
         """For a worker that starts: queue again whatever the last one left."""
@@ -138,6 +144,7 @@ class Jobs:
                 if self._database.row("job", query, job.id)[0] > _MOST_CRASHES:
                     error = "It ended its worker three times. The computer may lack the memory."
                     self.end(job.id, "failed", {"error": error})
+                    self.tidy(job.id)
 
     def _woken(self, job: str) -> None:
         query = "UPDATE jobs SET state = 'running' WHERE id = ? AND state = 'queued' RETURNING *"

@@ -6,15 +6,18 @@ import re
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from medquorum import starters
-from medquorum.base.errors import MedquorumError, RefusedModelError
+from medquorum.base.errors import MedquorumError
 from medquorum.base.files import stamp
 from medquorum.base.home import home
 from medquorum.models.archive import SUFFIX
+from medquorum.models.model import describe, load_model
 from medquorum.panels.folder import is_model, panel_add
-from medquorum.panels.panel import Panel, load
+from medquorum.panels.membership import admitted
+from medquorum.panels.panel import Panel
 from medquorum.store.database import Database, NotFoundError
 
 NAME = r"^[A-Za-z0-9][A-Za-z0-9_-]{0,59}$"
@@ -60,7 +63,10 @@ class Panels:
             if not (folder := self._database.place("panels", file.stem)).exists():
                 panel_add(folder, file)
         for file in files:
-            panel_add(self._database.place("panels", name_for(file)), file)
+            folder = self._database.place("panels", name_for(file))
+            removed = {describe(each).id for each in folder.glob(f"removed/*{SUFFIX}")}
+            if describe(file).id not in removed:
+                panel_add(folder, file)
 
     def purpose(self, name: str) -> Purpose | None:
         query = "SELECT task, labels FROM panels WHERE name = ?"
@@ -79,13 +85,9 @@ class Panels:
                 return known[1]
             if not is_model(folder):
                 return None
-            try:
-                panel = load(folder, threads=1)
-            except RefusedModelError:
-                # A new file may be half copied, or a stranger's. The members that were there go on.
-                if not known or not known[0].items() <= state.items():
-                    raise
-                return known[1]
+            # A new file may be half copied, or a stranger's. The other members go on.
+            members, fits, notes = admitted(folder, partial(load_model, threads=1), lenient=True)
+            panel = Panel(members, fits=fits, notes=notes)
             self._loaded[name] = state, panel
             return panel
 

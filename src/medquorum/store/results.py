@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
+from zipfile import BadZipFile
 
 import numpy as np
 
@@ -46,6 +47,7 @@ class Viewing:
     start: int
     layers: list[str]
     sided: bool = False
+    sequences: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -144,6 +146,8 @@ class Results:
             return Stack(self.file(reading.id))
         except FileNotFoundError as error:
             raise NotFoundError("result") from error
+        except BadZipFile as error:
+            raise MedquorumError("This result's file is damaged. Send the scan again.") from error
 
     def corrections(self, reading: Reading, plane: int | None = None) -> dict[int, Array]:
         query = (
@@ -169,6 +173,8 @@ class Results:
         with self._database.promised():
             self._database.row("result", "DELETE FROM results WHERE id = ? RETURNING id", result)
         self.file(result).unlink(missing_ok=True)
+        # The log of changes would keep its name.
+        self._database.rows("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def sweep(self) -> None:
         """Delete the files of a result that a stop cut off as it was being added or deleted."""

@@ -39,6 +39,8 @@ def write_stack(
         "spacing": grid.spacing,
         "affine": placement and placement.affine.tolist(),
         "depths": placement.depths.tolist() if placement and placement.depths is not None else None,
+        "region": scan.region
+        and [each.indices(side)[:2] for each, side in zip(scan.region, grid.shape, strict=True)],
         "modality": scan.modality,
         "units": scan.units,
         "sequences": scan.sequences,
@@ -88,11 +90,13 @@ class Stack(zipfile.ZipFile):
 
     def scan(self) -> Scan:
         header = json.loads(self.read("scan.json"))
+        region = header["region"]
         return Scan(
             self.whole(PIXELS),
             self.grid(),
             modality=header["modality"],
             units=header["units"],
             sequences=tuple(header["sequences"]),
+            region=region and (slice(*region[0]), slice(*region[1])),
             acquisition=Acquisition(**header["acquisition"]),
         )

@@ -64,12 +64,16 @@ def lead_judge(panel: Panel) -> Model | None:
     return max((m for m in panel.members if m.card.step(Gate)), key=standing, default=None)
 
 
-def head_start(panel: Panel, recipe: str) -> Model | None:
-    """The member that a new model of this recipe had best start from."""
+def head_start(panel: Panel, recipe: str | None) -> Model | None:
+    """The member that a new model, of this recipe or any, had best start from."""
     judge = lead_judge(panel)
     for member in sorted(panel.members, key=lambda m: (m is not judge, -panel.weights[m.id])):
         run = member.card.run
-        if run and run.recipe == recipe in _CONTINUED and member.card.labels == panel.labels:
+        if (
+            run
+            and run.recipe == (recipe or run.recipe) in _CONTINUED
+            and member.card.labels == panel.labels
+        ):
             return member
     return None
 

@@ -8,6 +8,7 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from medquorum.base.errors import MedquorumError
+from medquorum.base.files import flush
 from medquorum.base.text import counted
 from medquorum.service import uploads
 from medquorum.service.routes.common import Body, Here, Id, Manager, Words, queued
@@ -54,7 +55,7 @@ async def add_dataset(
     site.jobs.check_room("inspect")
     folder = site.datasets.folder(dataset := new_id())
     async with uploads.received(request, folder) as files:
-        await run_in_threadpool(uploads.flush, files)
+        await run_in_threadpool(flush, files)
         root = site.datasets.root(dataset)
         name = name or (counted(len(files), "file") if root == folder else root.name)
         await run_in_threadpool(site.datasets.add, dataset, name, person.name)

@@ -1,6 +1,5 @@
 """Starting work on models, and following any job."""
 
-import shutil
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
@@ -9,6 +8,7 @@ from pydantic import Field
 from starlette.concurrency import run_in_threadpool
 
 from medquorum.base.errors import MedquorumError
+from medquorum.base.files import flush
 from medquorum.service import uploads
 from medquorum.service.routes.common import (
     ID,
@@ -23,10 +23,11 @@ from medquorum.service.routes.common import (
     check_may,
     queued,
 )
-from medquorum.service.tasks import FILES, MODEL, NETWORK, TASKS
+from medquorum.service.tasks import FILES, NETWORK, TASKS
 from medquorum.store.database import NotFoundError, new_id
 from medquorum.store.jobs import Job
 from medquorum.store.site import Site
+from medquorum.store.tokens import Person
 
 router = APIRouter(tags=["Jobs"])
 
@@ -133,7 +134,7 @@ async def add_import(
     async with uploads.received(request, site.upload(name)) as files:
         if len(files) > 1:
             raise MedquorumError("Send one ONNX file, with its weights inside it.")
-        await run_in_threadpool(uploads.flush, [files[0].replace(site.upload(name) / NETWORK)])
+        await run_in_threadpool(flush, [files[0].replace(site.upload(name) / NETWORK)])
         job = (name, "import", person.name, *about, options.model_dump())
         return queued(response, await run_in_threadpool(site.jobs.add, *job))
 
@@ -148,19 +149,24 @@ def _about(site: Site, panel: str | None, dataset: str | None) -> tuple[str, str
     return f"{panel}, on {data}" if panel else data, subject
 
 
+def _may_see(person: Person, kind: str) -> bool:
+    """The other jobs show the scans of data sets."""
+    return kind == "predict" or person.role == "manage"
+
+
 @router.get("/jobs")
 def list_jobs(
     site: Here,
-    _: Reader,
+    person: Reader,
     kind: Annotated[list[Recipe] | None, Query(max_length=20)] = None,
     subject: PanelName | None = None,
 ) -> list[Job]:
     """The newest 50, of some kinds or about one panel or data set."""
-    return site.jobs.latest(kind or list(TASKS), subject)
+    return site.jobs.latest([each for each in kind or TASKS if _may_see(person, each)], subject)
 
 
 @router.get("/models")
-def list_models(site: Here, _: Reader) -> list[Job]:
+def list_models(site: Here, _: Manager) -> list[Job]:
     """The jobs that made a model. Each has it as its file model.mqm."""
     return [
         job
@@ -170,9 +176,11 @@ def list_models(site: Here, _: Reader) -> list[Job]:
 
 
 @router.get("/jobs/{job}")
-def get_job(site: Here, _: Reader, job: Id) -> Followed:
+def get_job(site: Here, person: Reader, job: Id) -> Followed:
     """Its progress and, once it has ended, its outcome and the names of its files."""
     found = site.jobs.get(job)
+    if not _may_see(person, found.kind):
+        check_may(person)
     files = [
         name for name in FILES if found.state == "done" and (site.jobs.folder(job) / name).exists()
     ]
@@ -181,11 +189,9 @@ def get_job(site: Here, _: Reader, job: Id) -> Followed:
 
 @router.get("/jobs/{job}/files/{name}", response_class=Response)
 def get_job_file(site: Here, person: Reader, job: Id, name: str) -> Response:
-    """A report, a summary to share, or the signed model, which needs a token that manages."""
+    """A report, a summary to share, or the signed model."""
     if name not in get_job(site, person, job).files:
         raise NotFoundError("file for this job")
-    if name == MODEL:
-        check_may(person)
     return attachment((site.jobs.folder(job) / name).read_bytes(), name)
 
 
@@ -196,7 +202,7 @@ def cancel_job(site: Here, person: Reader, job: Id) -> Job:
     check_may(person, found.owner)
     site.jobs.end(job, "cancelled")
     if found.state == "queued":
-        shutil.rmtree(site.upload(job), ignore_errors=True)
+        site.jobs.tidy(job)
     return site.jobs.get(job)
 
 

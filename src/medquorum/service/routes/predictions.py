@@ -10,13 +10,14 @@ from fastapi import APIRouter, Query, Request, Response
 from starlette.concurrency import run_in_threadpool
 
 from medquorum.base.errors import MedquorumError, explain
+from medquorum.base.files import flush
 from medquorum.base.text import counted
 from medquorum.base.zips import is_zip
 from medquorum.scans.slides import is_slide
 from medquorum.service import uploads
 from medquorum.service.answering import Answerer, Order
 from medquorum.service.guard import API
-from medquorum.service.routes.common import Here, PanelName, Reader, queued
+from medquorum.service.routes.common import Here, PanelName, Reader, Words, queued
 from medquorum.store.database import new_id
 from medquorum.store.jobs import FullError, Job
 from medquorum.store.results import Reading
@@ -41,6 +42,7 @@ async def add_prediction(
     pixel_size: Millimetres = None,
     modality: Annotated[str | None, Query(pattern="^[A-Za-z]{1,16}$")] = None,
     tile_mm: Millimetres = None,
+    crop: Words | None = None,
     force: bool = False,
     blank: bool = False,
 ) -> Reading | Job:
@@ -49,7 +51,7 @@ async def add_prediction(
     `force` takes pictures unlike the training images.
     `blank` keeps the scans for someone to label.
     """
-    order, name = Order(panel, pixel_size, modality, tile_mm, force, blank), new_id()
+    order, name = Order(panel, pixel_size, modality, tile_mm, crop, force, blank), new_id()
     site.panels.folder(panel)
     turns: CapacityLimiter = request.app.state.turns
     if turns.statistics().tasks_waiting >= MOST_WAITING:
@@ -60,7 +62,7 @@ async def add_prediction(
             if reading := await to_thread.run_sync(_at_once, *arguments, limiter=turns):
                 response.headers["location"] = f"{API}/results/{reading.id}"
                 return reading
-        await run_in_threadpool(uploads.flush, files)
+        await run_in_threadpool(flush, files)
         job = (name, "predict", person.name, counted(len(files), "file"), panel, asdict(order))
         return queued(response, await run_in_threadpool(site.jobs.add, *job))
 

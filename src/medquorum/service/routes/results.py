@@ -70,7 +70,12 @@ def delete_result(site: Here, person: Reader, result: Id) -> None:
 
 @router.get("/{result}/planes/{layer}/{plane}", response_class=Response, responses=_BYTES)
 def get_plane(
-    site: Here, _: Reader, result: Id, layer: str, plane: Annotated[int, Path(ge=0, le=10**6)]
+    site: Here,
+    _: Reader,
+    result: Id,
+    layer: str,
+    plane: Annotated[int, Path(ge=0, le=10**6)],
+    sequence: Annotated[int, Query(ge=0)] = 0,
 ) -> Response:
     """One upright plane as raw little-endian values, described by X-Shape and X-Type.
 
@@ -85,7 +90,9 @@ def get_plane(
         with site.results.stack(reading) as stack:
             values = stack.plane(stored, plane)
     if reading.viewing.kind == "volume" and layer == PIXELS:
-        values = values[..., 0]
+        if sequence >= values.shape[2]:
+            raise NotFoundError("sequence")
+        values = values[..., sequence]
     values = values if values.dtype in (np.uint8, np.int16) else values.astype(np.float32)
     headers = {"x-shape": ",".join(map(str, values.shape)), "x-type": values.dtype.name}
     data = values.tobytes()

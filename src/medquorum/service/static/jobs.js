@@ -1,6 +1,6 @@
 // Following a job, and what it made.
 
-import { get, manages, request, save, send } from "./api.js";
+import { get, request, save, send } from "./api.js";
 import { ask, badge, button, card, choice, counted, facts, fill, folded, form, h, heading, item, notice, page, pause, percent, quiet, refresh, row, table, toast, when } from "./dom.js";
 import { COLOURS } from "./layers.js";
 
@@ -85,8 +85,8 @@ async function made(job) {
       fitted && quiet(`Scores are ${outcome.measure}. On these ${outcome.cases} cases the panel goes from ${outcome.before.toFixed(3)} to ${outcome.after.toFixed(3)}.`),
       outcome.verdict && !job.request.dataset && quiet("A case that was accepted unchanged favours the panel that answered it."),
       [...(outcome.caveats ?? []), outcome.leak].map((each) => each && quiet(each)),
-      row(files.filter((name) => manages() || name !== "model.mqm").map((name) => button(FILES[name] ?? name, () => save(`jobs/${job.id}/files/${name}`, name))))),
-    outcome.model && manages() && (await adoption(job)),
+      row(files.map((name) => button(FILES[name] ?? name, () => save(`jobs/${job.id}/files/${name}`, name))))),
+    outcome.model && (await adoption(job)),
     learning(job.progress),
     await report(job),
   ];

@@ -22,7 +22,7 @@ export class Planes {
   load(layer, index) {
     const key = `${layer}/${index}`;
     if (!this.#asked.has(key)) {
-      this.#asked.set(key, this.#fetch(key).catch((error) => {
+      this.#asked.set(key, this.#fetch(key, layer, index).catch((error) => {
         this.#asked.delete(key);
         throw error;
       }));
@@ -30,8 +30,10 @@ export class Planes {
     return this.#asked.get(key);
   }
 
-  async #fetch(key) {
-    const response = await request("GET", `results/${this.#result}/planes/${key}`);
+  // A layer such as pixels:1 names a sequence.
+  async #fetch(key, layer, index) {
+    const [name, sequence] = layer.split(":");
+    const response = await request("GET", `results/${this.#result}/planes/${name}/${index}`, { query: { sequence } });
     const [rows, columns, channels = 1] = response.headers.get("x-shape").split(",").map(Number);
     const data = new TYPES[response.headers.get("x-type")](await response.arrayBuffer());
     this.#ready.set(key, { rows, columns, channels, data });

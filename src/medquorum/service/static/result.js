@@ -36,7 +36,7 @@ export async function resultPage(id, signal) {
 }
 
 function stage(result, viewer, live) {
-  const { kind, units } = result.viewing;
+  const { kind, units, sequences } = result.viewing;
   const outlines = result.task === "segment";
   const tools = ["Move", "Window", ...(outlines ? ["Brush", "Eraser", "Fill"] : [])];
   const corner = live(h("span.corner"), (element) => {
@@ -76,10 +76,12 @@ function stage(result, viewer, live) {
   }), (element) => (element.value = viewer.index));
   const presets = h("select", { "aria-label": "Window", onchange: () => ((viewer.set({ window: WINDOWS[presets.value] })), (presets.selectedIndex = 0)) },
     h("option", { hidden: true }, "Preset"), Object.keys(WINDOWS).map((name) => h("option", {}, name)));
+  const sequence = h("select", { "aria-label": "Sequence", onchange: () => viewer.showSequence(sequence.selectedIndex).catch((error) => toast(error.message)) },
+    sequences.map((name) => h("option", {}, name)));
   const zoom = (text, label, factor) => Object.assign(button(text, () => viewer.magnify(factor)), { ariaLabel: label });
 
   return h("div.stage", {}, screen,
-    kind === "volume" && h("div.row.tools", {}, slices, units === "HU" && presets, solid),
+    kind === "volume" && h("div.row.tools", {}, slices, sequences.length > 1 && sequence, units === "HU" && presets, solid),
     h("div.row.tools", { role: "toolbar", "aria-label": "Tools" },
       tools.map((name) => live(button(name, () => take(name)), (element) => element.setAttribute("aria-pressed", viewer.tool === name.toLowerCase()))),
       outlines && live(button("Undo", () => viewer.undo()), (element) => (element.disabled = !viewer.planes.edited.size)),
@@ -100,7 +102,8 @@ function side(result, viewer, live) {
   }
 
   async function replace(source) {
-    const { index, planes } = viewer;
+    const { shown: index, planes } = viewer;
+    if (viewer.saving || index !== viewer.index) return;
     await planes.load(source, index);
     const mask = planes.begin(index, planes.peek(source, index));
     if (source === "mask") mask.data.fill(0);
@@ -112,7 +115,10 @@ function side(result, viewer, live) {
 
   async function accept() {
     const sent = viewer.planes;
-    await send("PUT", `${path}/acceptance`, { patient: "", ...values(chosen), planes: sent.asRuns() });
+    const untouched = outlines && !result.label && !sent.edited.size;
+    if (untouched && !(await ask("Is there nothing to outline?", "It will be learnt as a normal scan.", "Accept as normal"))) return;
+    viewer.saving = true;
+    await send("PUT", `${path}/acceptance`, { patient: "", ...values(chosen), planes: sent.asRuns() }).finally(() => (viewer.saving = false));
     sent.edited.clear();
     unsaved.delete(result.id);
     toast("Accepted. It can now train a new member.");

@@ -18,6 +18,7 @@ export async function scansPage(_, signal) {
     folded("Options", h("div.fields", {},
       field("Pixel size, mm", "pixel_size", { type: "number", min: 0 }),
       field("Modality, if not stated", "modality", { placeholder: "CT" }),
+      field("Margins to crop", "crop", { placeholder: "top=60" }),
       field("Slide tile width, mm", "tile_mm", { type: "number", min: 0 })),
       check("Also take pictures unlike the training images", { name: "force" }),
       check("Do not predict: I will label these myself", { name: "blank" })));

@@ -8,6 +8,7 @@ const AHEAD = 6;
 const ARROWS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
 
 export class Viewer {
+  base = "pixels"; saving = false;
   tool = "move"; label = 1; brush = 14; opacity = 0.25; zoom = 1; shift = [0, 0]; cursor = null;
   #pointers = new Map(); #picture = {}; #frame = 0; #loading = false; #heading = 1; #stroke = null;
 
@@ -52,15 +53,24 @@ export class Viewer {
   }
 
   reset() {
-    this.set({ zoom: 1, shift: [0, 0], window: this.viewing.window });
+    this.set({ zoom: 1, shift: [0, 0], window: this.base === "pixels" ? this.viewing.window : this.window });
+  }
+
+  // Each sequence has values of its own.
+  async showSequence(number) {
+    const base = number ? `pixels:${number}` : "pixels";
+    const { index } = this;
+    await this.planes.load(base, index);
+    const sorted = this.planes.peek(base, index).data.slice().sort();
+    this.set({ base, window: [0.005, 0.995].map((share) => sorted[Math.floor(share * sorted.length)]) });
   }
 
   undo() {
-    this.go(this.planes.undo() ?? this.index);
+    if (!this.saving) this.go(this.planes.undo() ?? this.index);
   }
 
   #has(index) {
-    return ["pixels", ...this.layers].every((layer) => this.planes.peek(layer, index));
+    return [this.base, ...this.layers].every((layer) => this.planes.peek(layer, index));
   }
 
   // A few planes at a time, chosen anew each time, so that scrolling never waits behind a queue.
@@ -72,7 +82,7 @@ export class Viewer {
     this.#loading = true;
     const wanted = lacking.slice(0, lacking[0] === this.index ? 1 : 3);
     try {
-      await Promise.all(wanted.flatMap((index) => ["pixels", ...this.layers].map((layer) => this.planes.load(layer, index))));
+      await Promise.all(wanted.flatMap((index) => [this.base, ...this.layers].map((layer) => this.planes.load(layer, index))));
       this.#loading = false;
       if (wanted.length === 1 && !this.#has(this.index)) this.#draw(wanted[0]);
       this.set();
@@ -111,7 +121,7 @@ export class Viewer {
     const cover = (image, alpha) => ((pen.globalAlpha = alpha), pen.drawImage(image, 0, 0, this.columns, this.rows));
 
     if (this.#picture.index !== index || this.#picture.window !== this.window) {
-      const pixels = planes.peek("pixels", index);
+      const pixels = planes.peek(this.base, index);
       this.#picture = { index, window: this.window, image: raster(pixels, windowed(pixels, this.window), this.#picture.image) };
     }
     cover(this.#picture.image, 1);
@@ -154,7 +164,7 @@ export class Viewer {
   }
 
   #begin(at) {
-    if (this.shown !== this.index || !this.layers.has("mask")) return;
+    if (this.saving || this.shown !== this.index || !this.layers.has("mask")) return;
     this.#stroke = this.planes.begin(this.index);
     if (this.tool === "fill") flood(this.#stroke, this.#pixel(at), this.label);
     this.#extend(at, at);
