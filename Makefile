@@ -1,13 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Modules are compiled as they are first imported, which is a small part of what pip would compile.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint pytest bench starter constraints
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
-	@# pip would compile on one core, and the packages' own tests too. A few files need a newer Python.
-	$(BIN)/python -m compileall -qq -j 0 -x '/tests/' .venv src || true
 	touch $@
 
 demo: .venv/installed

@@ -96,18 +96,17 @@ class Study:
         """One model on the training cases of the first panel's three members, for their time."""
         return _trained("pooled", *self.pool(), 15)
 
-    def pool(self, *more: str) -> tuple[Path, Path]:
-        """Those cases and any of `more` sites in one folder, and their split."""
-        name = "-".join(["pool", *more])
-        folder = RUNS / name
+    def pool(self) -> tuple[Path, Path]:
+        """Those cases in one folder, and their split."""
+        folder = RUNS / "pool"
         folder.mkdir(exist_ok=True)
         sides = {}
-        for site in ("busi0", *SCANNERS, *more):
+        for site in ("busi0", *SCANNERS):
             link = folder / self.folder(site).name
             if not link.exists():
                 link.symlink_to(self.folder(site))
             sides |= {f"{link.name}/{own}": side for own, side in self.sides(site).items()}
-        return folder, written(RUNS / f"{name}.csv", sides)
+        return folder, written(RUNS / "pooled.csv", sides)
 
 
 def written(table: Path, sides: dict[str, str]) -> Path:

@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 from benchmarks.study import RUNS, Study
-from benchmarks.ultrasound_starter import folder_of, pupil, sides_of
+from benchmarks.ultrasound_starter import data_of, pupil
 from medquorum.base.progress import SILENT
 from medquorum.datasets import ledger
 from medquorum.datasets.dataset import open_dataset
@@ -17,19 +17,18 @@ from scripts.shipping import ship
 _SETS = {
     "BUSI": "Al-Dhabyani et al. 2020, listed as CC0",
     "BUS-BRA": "Gómez-Flores et al. 2023",
-    "BrEaST": "Pawłowska et al. 2024, The Cancer Imaging Archive, CC BY 4.0",
 }
 _PARTS = (
-    "It learnt from two thirds of BUSI, folds 1 to 3 of BUS-BRA and the odd case numbers of "
-    "BrEaST, all shrunk or recompressed. Its scores are on the rest of BUSI, BUS-BRA's fold 4 and "
-    "BrEaST's even cases."
+    "It learnt from two thirds of BUSI and folds 1 to 3 of BUS-BRA, shrunk or recompressed, and its "
+    "scores are on the rest of them."
 )
 
 os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
 study = Study(Path(sys.argv[1]).resolve())
-model = open_weights(pupil(study, with_breast=True))
-dataset = open_dataset(folder_of(study, with_breast=True))
-split, graphs = split_of(dataset, sides_of(study, with_breast=True)), {GRAPH: model.graph}
+model = open_weights(pupil(study))
+folder, sides = data_of(study)
+dataset = open_dataset(folder)
+split, graphs = split_of(dataset, sides), {GRAPH: model.graph}
 used = ledger.groups_used([model.id, *model.card.ancestors], dataset.cases)
 test = [case for case in split.test if case.group not in used]
 licence = open_dataset(study.folder("logiq5")).credits

@@ -1,5 +1,6 @@
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -25,7 +26,7 @@ def noise(tmp_path_factory):
     """Classes that have nothing to do with the pictures, so that they can only be memorised."""
     folder, random = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
     for number in range(70):
-        picture = random.integers(256, size=(8, 8, 3), dtype=np.uint8).repeat(4, 0).repeat(4, 1)
+        picture = cv2.resize(random.integers(256, size=(12, 12, 3), dtype=np.uint8), (48, 48))
         save(folder / "ab"[number % 2] / f"{number}.png", picture)
     return folder
 
@@ -58,8 +59,8 @@ def test_leakage_is_scikit_learns_auc_and_is_not_fooled_by_easy_kinds():
 
 def test_a_private_card_is_the_same_whatever_the_cases(tmp_path):
     cards, graphs = [], []
-    small = write_site(tmp_path / "small", 8, Scanner((64, 64), normal_share=0), seed=1)
-    other = write_site(tmp_path / "other", 14, Scanner((90, 70), 1.4, 1.3, normal_share=0), seed=2)
+    small = write_site(tmp_path / "small", 12, Scanner((64, 64), normal_share=0), seed=1)
+    other = write_site(tmp_path / "other", 18, Scanner((90, 70), 1.4, 1.3, normal_share=0), seed=2)
     for number, folder in enumerate((small, other)):
         model = medquorum.train(folder, tmp_path / f"{number}.mqm", epsilon=8, steps=2)
         cards.append(model.card)

@@ -222,7 +222,7 @@ def test_a_killed_service_finishes_its_jobs_once_and_a_cancelled_one_stops(servi
     listed = service.api.get("results", params={"search": "batch/", "limit": 200}).json()["results"]
     assert sorted(each["id"] for each in listed) == sorted(results) and len(results) == 150
     assert service.ended(unwanted)["state"] == "cancelled"
-    assert not list((service.home / "service/uploads").iterdir())
+    service.ended(answer, lambda _: not any((service.home / "service/uploads").iterdir()))
 
 
 @pytest.mark.filterwarnings("ignore")

@@ -14,7 +14,7 @@ from serving import Service, within
 from medquorum.datasets.phantoms import Scanner, write_site
 
 pytestmark = needs("chromium")
-expect.set_options(timeout=int(os.environ.get("TO", 120_000)))
+expect.set_options(timeout=120_000)
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_a_strangers_model_is_trusted_reads_a_scan_and_is_corrected(
     look(page, "panels")
 
     page.get_by_role("link", name="Scans").click()
-    page.get_by_label("Panel").select_option("boxes")
+    page.get_by_label("Panel", exact=True).select_option("boxes")
     choose(page, {"name": "notes.png", "mimeType": "image/png", "buffer": b"text"})
     expect(page.get_by_text("notes.png is not a PNG")).to_be_visible()
     choose(page, save(tmp_path / "&lt;b onclick='x'.png", dark_box()))
@@ -134,7 +134,7 @@ def test_a_strangers_model_is_trusted_reads_a_scan_and_is_corrected(
 
 
 def test_a_chest_is_scrolled_and_turned(page, chests):
-    page.get_by_label("Panel").select_option("lung-ct")
+    page.get_by_label("Panel", exact=True).select_option("lung-ct")
     page.get_by_text("Options").click()
     page.get_by_label("Modality").fill("CT")
     choose(page, chests / "images/c1.nii.gz")
