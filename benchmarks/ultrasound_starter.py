@@ -26,7 +26,7 @@ def teachers(study: Study) -> list[Path]:
 
 def pupil(study: Study) -> Path:
     folder, split = data_of(study)
-    options = ["--split", split, "--from", study.pooled_model(), "--steps", 3600]
+    options = ["--split", split, "--from", study.pooled_model(), "--steps", 3200]
     return made("starter", "merge", *teachers(study), "--images", folder, *options)
 
 

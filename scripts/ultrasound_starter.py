@@ -19,7 +19,7 @@ _SETS = {
     "BUS-BRA": "Gómez-Flores et al. 2023",
 }
 _PARTS = (
-    "It learnt from two thirds of BUSI and folds 1 to 3 of BUS-BRA, shrunk or recompressed, and its "
+    "It learnt from two thirds of BUSI and folds 1 to 3 of BUS-BRA, shrunk or recompressed. Its "
     "scores are on the rest of them."
 )
 

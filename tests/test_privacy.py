@@ -96,7 +96,7 @@ def test_a_patient_has_one_clipped_pull_and_the_noise_is_the_cards(noise, tmp_pa
     for _ in range(2):
         torch.manual_seed(0)
         np.random.seed(0)
-        run.run(layer, loss, 0.1)
+        run.run(layer, list, loss, 0.1)
     found = torch.stack(gradients) / descent._CLIP
     assert all(len(set(batch)) == len(batch) for batch in batches)
     assert found[:, 1:].std() == pytest.approx(run.privacy.noise, rel=0.02)

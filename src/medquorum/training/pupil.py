@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from torch import nn
 
 from medquorum.base.machine import in_parallel
 from medquorum.base.text import some
@@ -49,11 +48,9 @@ class _Pupil(Quick):
         levels = np.where(lost, np.minimum(odds[0, 0], _EVEN), odds[0, 0])
         return picture, np.dstack([moved, np.broadcast_to(levels, moved.shape)])
 
-    def outputs(
-        self, network: nn.Module, pictures: torch.Tensor, targets: torch.Tensor
-    ) -> dict[str, torch.Tensor]:
+    def taught(self, pictures: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
         levels = 255 * targets.chunk(2, dim=1)[1][..., 0, 0]
-        return dict(network(pictures), taught=(levels - _EVEN) / _LEVELS_PER_ODDS)
+        return {"taught": (levels - _EVEN) / _LEVELS_PER_ODDS}
 
     def judged(
         self, outputs: dict[str, torch.Tensor], targets: torch.Tensor

@@ -59,11 +59,18 @@ class Pyramid(nn.Module):
             stage.eval().requires_grad_(False)
 
     def forward(self, pictures: torch.Tensor) -> dict[str, torch.Tensor]:
+        return self.decoded(self.levels(pictures))
+
+    def levels(self, pictures: torch.Tensor) -> list[torch.Tensor]:
         features, levels = pictures, []
         for number, stage in enumerate(self.encoder):
             features = stage(features)
             if number in _TAPS:
                 levels.append(features)
+        return levels
+
+    def decoded(self, levels: list[torch.Tensor]) -> dict[str, torch.Tensor]:
+        features = levels[-1]
         overall = features.mean((2, 3), keepdim=True)
         merged = [self.merge[-1](self.lateral[-1](features) + self.context(overall))]
         for level in reversed(range(len(levels) - 1)):

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from scipy.special import ndtri
 from torch import nn
 
 from medquorum.base.errors import MedquorumError
+from medquorum.base.machine import in_parallel
 from medquorum.datasets.dataset import Case, patients_in
 from medquorum.models.card import Privacy
 from medquorum.scans.grid import Array
@@ -22,12 +24,14 @@ from medquorum.training.job import Job
 from medquorum.training.privacy.budget import PrivacyBudget
 
 # Neither depends on the number of cases, so the card gives that away nowhere.
-_SAMPLING, _STEPS = 0.25, 120
+_SAMPLING, _STEPS = 0.25, 80
 # Of epsilon, for one count of how common each kind of case is.
 _COUNT_SHARE = 0.1
 # Below nearly every gradient's length, so that each case has the same pull.
 _CLIP = 0.1
-_AT_ONCE = 16
+_AT_ONCE = 8
+
+Batch = TypeVar("Batch")
 
 
 def entropy(*shape: int) -> Array:
@@ -75,11 +79,22 @@ class Descent:
         return np.asarray(np.maximum(np.round(shares + self.count_noise * laplace), 1))
 
     def run(
-        self, network: nn.Module, loss: Callable[[list[int]], torch.Tensor], rate: float
+        self,
+        network: nn.Module,
+        prepared: Callable[[list[int]], Batch],
+        loss: Callable[[Batch], torch.Tensor],
+        rate: float,
     ) -> None:
-        """`loss` sums over the cases at some places, and no case's term may depend on another."""
+        """`prepared` does the frozen part of the work for the cases at some places, in threads.
+
+        `loss` sums over those cases, and no case's term may depend on another.
+        """
+        torch.set_num_threads(1)
         weights = [each for each in network.parameters() if each.requires_grad]
         watched = GradSampleModule(network, loss_reduction="sum")
+        for layer in network.modules():
+            # Opacus follows only layers that are training, and no BatchNorm may be.
+            layer.training = any(each.requires_grad for each in layer.parameters(recurse=False))
         adam = torch.optim.Adam(weights)
         clipper = DPOptimizer(
             adam,
@@ -92,9 +107,10 @@ class Descent:
             # One picture stands for its unit, so that clipping it bounds the whole unit's part.
             draws = zip(self._units, *entropy(2, len(self._units)), strict=True)
             batch = [own[int(pick * len(own))] for own, chance, pick in draws if chance < _SAMPLING]
-            for start in range(0, len(batch), _AT_ONCE):
+            parts = (batch[start : start + _AT_ONCE] for start in range(0, len(batch), _AT_ONCE))
+            for part in in_parallel(prepared, parts):
                 with warnings.catch_warnings(action="ignore"):
-                    loss(batch[start : start + _AT_ONCE]).backward()
+                    loss(part).backward()
                 clipper.clip_and_accumulate()
                 watched.zero_grad(set_to_none=True)
             for weight in weights:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -18,18 +18,22 @@ from medquorum.training.classifiers.common import prepare_for
 from medquorum.training.export import export
 from medquorum.training.hardware import tuned
 from medquorum.training.job import Job, Trained
+from medquorum.training.networks.pyramid import Pyramid
 from medquorum.training.privacy.budget import PrivacyBudget
 from medquorum.training.privacy.descent import Descent, entropy
+from medquorum.training.privacy.warm_up import warm_up
 from medquorum.training.recipes.quick import Quick, gate_for
 from medquorum.training.recipes.recipe import Traits
 from medquorum.training.samples import Pictures, as_tensors
 from medquorum.training.session import Session
 
 # From an encoder alone, and from a model that already does the job.
-_OUTLINE_RATES, _CLASS_RATES = (4e-3, 3e-4), (2e-3, 3e-4)
-_FEATURES = 3072
+_OUTLINE_RATES, _CLASS_RATES = (1e-2, 2e-3), (2e-3, 3e-4)
+_FEATURES, _GATE_SHARE = 3072, 0.03
 # Nothing may be measured on the cases: not their colour, their size or their features' spread.
 _UNKNOWN_SPREAD = 1.0
+
+_Encoded = tuple[list[torch.Tensor], dict[str, torch.Tensor], torch.Tensor]
 
 
 def private_outlines(budget: PrivacyBudget, job: Job) -> Trained:
@@ -56,21 +60,46 @@ def private_outlines(budget: PrivacyBudget, job: Job) -> Trained:
             "will outline something in every scan. Start --from a model that knows normal scans."
         )
 
-    def loss(places: list[int]) -> torch.Tensor:
+    @torch.no_grad()
+    def encoded(places: list[int]) -> _Encoded:
+        torch.set_num_threads(1)
         random = np.random.default_rng(int(entropy(1)[0] * 2**52))
         batch = [recipe.sample(*samples[place], traits, 1, random) for place in places]
         pictures, targets = as_tensors(batch, prepare, job.hardware.device)
-        outputs = recipe.outputs(network, pictures, targets)
-        own = [{name: each[n : n + 1] for name, each in outputs.items()} for n in range(len(batch))]
+        return network.levels(pictures), recipe.taught(pictures, targets), targets
+
+    def loss(batch: _Encoded) -> torch.Tensor:
+        levels, taught, targets = batch
+        outputs = network.decoded(levels) | taught
+        # The gate's large inputs would otherwise take up all of a clipped gradient.
+        outputs["presence"] = torch.lerp(
+            outputs["presence"].detach(), outputs["presence"], _GATE_SHARE
+        )
+        own = [
+            {name: each[n : n + 1] for name, each in outputs.items()} for n in range(len(targets))
+        ]
         losses = (recipe.judged(*pair)[0] for pair in zip(own, targets.split(1), strict=True))
         return torch.stack(list(losses)).sum()
 
     with tuned(job.hardware, job.seed):
-        network = session.network(prepare.channels, labels).to(job.hardware.device)
-        network.get_submodule("encoder").requires_grad_(False)
-        network.get_submodule("presence").requires_grad_(bool(judges))
+        network = cast(Pyramid, session.network(prepare.channels, labels))
+        network.to(job.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network.encoder.requires_grad_(False)
+        if not parent:
+            job.progress.update("Warming up", 0)
+            warm_up(recipe, network, prepare, labels)
         with _folded(network.eval()):
-            descent.run(network, loss, _OUTLINE_RATES[bool(parent)])
+            # The noise grows with the number of weights, so only these 3,000 are trained.
+            narrowing = [network.get_submodule(f"merge.{level}.1") for level in (1, 2)]
+            network.requires_grad_(False)
+            for layer in (
+                *narrowing,
+                network.outline,
+                network.coarse,
+                *[network.presence] * bool(judges),
+            ):
+                layer.requires_grad_()
+            descent.run(network, encoded, loss, _OUTLINE_RATES[bool(parent)])
     graph = export(network, _noise(prepare))
 
     steps: list[Step] = [prepare, Network(graph=GRAPH, second_view=traits.second_view)]
@@ -119,7 +148,7 @@ def private_classes(recipe: probe.Probe, budget: PrivacyBudget, job: Job) -> Tra
             odds = before[places] + change(standard[places])
             return nn.functional.cross_entropy(odds, torch.tensor(truth[places]), reduction="sum")
 
-        descent.run(change, loss, _CLASS_RATES[bool(job.parent)])
+        descent.run(change, lambda places: places, loss, _CLASS_RATES[bool(job.parent)])
         head = replace(head, weight=head.weight + change.weight.detach().numpy() / sharpness)
         graph = export(probe.Probed(body, head), _noise(prepare))
     step = Classify(
@@ -150,7 +179,7 @@ def _folded(network: nn.Module) -> Iterator[None]:
         and [type(layer) for layer in block] == [nn.Conv2d, nn.BatchNorm2d, nn.ReLU]
     ]
     for block, (convolution, norm, _) in blocks:
-        block[0] = fuse_conv_bn_eval(convolution, norm).requires_grad_()
+        block[0] = fuse_conv_bn_eval(convolution, norm)
         # Opacus cannot follow a ReLU that works in place.
         block[1], block[2] = nn.Identity(), nn.ReLU()
     yield

@@ -139,14 +139,17 @@ class Quick(Recipe):
     def outputs(
         self, network: nn.Module, pictures: torch.Tensor, targets: torch.Tensor
     ) -> dict[str, torch.Tensor]:
-        outputs = dict(network(pictures))
-        if self._kept:
-            card, graph = self._kept
-            seen = interpolate(pictures, self.prepare(False).size, mode="bilinear")
-            odds = pictures.new_tensor(graph(seen.cpu().contiguous().numpy())["presence"])
-            present = _present(targets[:, : len(card.labels)]).bool()
-            outputs["taught"] = odds.where(~present, odds.clamp(min=_SURE))
-        return outputs
+        return dict(network(pictures)) | self.taught(pictures, targets)
+
+    def taught(self, pictures: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
+        """The log-odds of the model whose gate is kept, if there is one."""
+        if not self._kept:
+            return {}
+        card, graph = self._kept
+        seen = interpolate(pictures, self.prepare(False).size, mode="bilinear")
+        odds = pictures.new_tensor(graph(seen.cpu().contiguous().numpy())["presence"])
+        present = _present(targets[:, : len(card.labels)]).bool()
+        return {"taught": odds.where(~present, odds.clamp(min=_SURE))}
 
     def loss(self, outputs: dict[str, torch.Tensor], targets: torch.Tensor) -> torch.Tensor:
         present = _present(targets)
