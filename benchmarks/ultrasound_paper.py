@@ -19,7 +19,7 @@ from medquorum.datasets.dataset import Case, open_dataset
 from medquorum.metrics.overlap import overlap_scores
 from medquorum.workflows.measured import measured_training
 
-MINUTES = os.environ.get("MINUTES", "2")
+MINUTES = os.environ.get("MINUTES", "1")
 SIZES, TRAIN_SHARE, ALTERED = (100, 300, 380), 0.8, 210
 POOLED = ("unet", "attention-unet", "parsenet", "fcn", "quick")
 MEASURES = ("pixel_accuracy", "mae", "specificity", "balanced_accuracy")

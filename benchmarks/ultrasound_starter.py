@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from benchmarks.accuracy import members
+from benchmarks.accuracy import figures, members, rows_of
 from benchmarks.collaboration import at_each_site
 from benchmarks.study import RUNS, Study, made, written
 from medquorum.datasets.dataset import open_dataset
@@ -33,5 +33,5 @@ def pupil(study: Study) -> Path:
 def scores(study: Study) -> dict[str, object]:
     return {
         "the starter": at_each_site(study, [Path("breast-ultrasound")]),
-        "its teachers": at_each_site(study, teachers(study)),
+        "its teachers on BrEaST": figures(rows_of(study, "breast", teachers(study))),
     }

@@ -35,6 +35,6 @@ def warm_up(recipe: Recipe, network: Pyramid, prepare: Prepare, labels: int) -> 
     for _ in range(_STEPS):
         chosen = torch.from_numpy(random.integers(_PICTURES, size=recipe.batch))
         outputs = network.decoded([level[chosen] for level in levels])
-        recipe.judged(outputs, targets[chosen])[0].backward()  # type: ignore[no-untyped-call]
+        recipe.judged(outputs, targets[chosen])[0].backward()
         optimiser.step()
         optimiser.zero_grad()
