@@ -36,6 +36,9 @@ credits = [*(f"{name} ({source})." for name, source in _SETS.items()), _PARTS, *
 card = model.card.model_copy(
     update={
         "modality": "US",
+        # By the true labels, where a merged model's are by its teachers' answers.
+        "counts": {"train": cards.count_of(split.train), "test": cards.count_of(test)},
+        "cost": None,
         "public_sets": list(_SETS),
         "credits": cards.inherited([model], credits)["credits"],
         "held_out": cards.held_out(
