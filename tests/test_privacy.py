@@ -67,7 +67,7 @@ def test_a_private_card_is_the_same_whatever_the_cases(tmp_path):
         graphs.append(open_weights(model.path).graph)
         assert model.held_out.scores["dice"].n
     assert cards[0] == cards[1] and graphs[0] != graphs[1]
-    assert (cards[0].privacy.epsilon, cards[0].privacy.unit) == (8, "image")
+    assert (cards[0].privacy.epsilon, cards[0].privacy.unit) == (8, "patient")
     with pytest.raises(MedquorumError, match="already learnt"):
         medquorum.train(other, tmp_path / "again.mqm", epsilon=8, start_from=model)
     with pytest.raises(MedquorumError, match="--minutes"):

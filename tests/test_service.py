@@ -134,7 +134,7 @@ def test_the_work_list_puts_review_first_and_pages_through_everything(service):
     assert listed == [made[n] for n in (1, 4, 3, 2, 0)]
 
 
-@pytest.mark.parametrize("labels", [["None", "-ve", "a/b"], ["liver", "=tumour"]])
+@pytest.mark.parametrize("labels", [["0", "-ve", "a/b"], ["liver", "=tumour"]])
 def test_scans_labelled_from_scratch_become_a_data_set(service, labels, tmp_path):
     task = "classify" if len(labels) == 3 else "segment"
     service.api.post("panels", json={"name": task, "task": task, "labels": labels})

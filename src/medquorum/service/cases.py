@@ -1,5 +1,6 @@
 """What can be made of a stored result: a correction, a download, or a case to train on."""
 
+import csv
 import shutil
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -11,9 +12,10 @@ from typing import Literal
 import numpy as np
 
 from medquorum.base.errors import MedquorumError
-from medquorum.base.files import flush, safe_name, write_csv, write_json
+from medquorum.base.files import flush, replacing, write_csv, write_json
 from medquorum.base.text import listed
 from medquorum.datasets.options import Options
+from medquorum.datasets.tables import has_value
 from medquorum.metrics.lesions import measure
 from medquorum.metrics.lungs import measure_lungs
 from medquorum.panels.result import in_words
@@ -131,23 +133,17 @@ def accepted_cases(site: Site, panel: str) -> Iterator[tuple[Path, Options]]:
         raise MedquorumError(f"No result of {panel} has been accepted yet. Accept some first.")
     last = readings[-1]
     readings = [each for each in readings if (each.task, each.labels) == (last.task, last.labels)]
-    classes = {
-        name: f"{n} {safe_name(name)}"
-        for n, name in enumerate(last.labels)
-        if name != safe_name(name)
-    }
+    if last.task == "classify" and (blank := [n for n in last.labels if not has_value(n)]):
+        raise MedquorumError(f"The class {blank[0]} reads as no class. Rename it with --label-map.")
     try:
-        written = [
-            (each, kind) for each in readings if (kind := _write_case(site, each, folder, classes))
-        ]
-        patients = (
-            {
-                "image": f"case-{each.id}",
-                "patient": each.patient and f"p{each.patient.encode().hex()}",
-            }
-            for each, _ in written
-        )
-        write_csv(folder / "cases.csv", ["image", "patient"], patients)
+        written = [(each, kind) for each in readings if (kind := _write_case(site, each, folder))]
+        # No spreadsheet opens this table, so a class such as -ve must not be guarded.
+        with replacing(folder / "cases.csv") as file, file.open("w", encoding="utf-8") as stream:
+            table = csv.writer(stream, lineterminator="\n")
+            table.writerow(["image", "patient", "class"])
+            for each, _ in written:
+                patient = each.patient and f"p{each.patient.encode().hex()}"
+                table.writerow([f"case-{each.id}", patient, each.label * (each.task == "classify")])
         modalities = {modality for _, (modality, _) in written}
         options = Options(
             task=last.task, modality=modalities.pop() if len(modalities) == 1 else None
@@ -158,16 +154,13 @@ def accepted_cases(site: Site, panel: str) -> Iterator[tuple[Path, Options]]:
                 "channel_names": dict(enumerate(written[-1][1][1])),
             }
             write_json(folder / "dataset.json", description)
-        else:
-            used = {each.label for each in readings}
-            options["label_map"] = {own: name for name, own in classes.items() if name in used}
         yield folder, options
     finally:
         shutil.rmtree(folder, ignore_errors=True)
 
 
 def _write_case(
-    site: Site, reading: Reading, folder: Path, classes: Mapping[str, str]
+    site: Site, reading: Reading, folder: Path
 ) -> tuple[str | None, tuple[str, ...]] | None:
     """Only what the models see of it. It gives the modality and sequences, unless it is gone."""
     try:
@@ -176,16 +169,13 @@ def _write_case(
         mask = site.results.mask(reading) if reading.task == "segment" else None
     except NotFoundError:
         return None
-    if mask is None:
-        write_png(
-            folder / classes.get(reading.label, reading.label) / f"{name}.png", scan.imaged().pixels
-        )
-    elif scan.is_volume:
+    if mask and scan.is_volume:
         for number, voxels in enumerate(np.moveaxis(scan.pixels, 3, 0)):
             channel = f"_{number:04}" if scan.pixels.shape[3] > 1 else ""
             write_nifti(folder / "images" / f"{name}{channel}.nii.gz", voxels, scan.grid)
         write_nifti(folder / "masks" / f"{name}.nii.gz", mask.labels, mask.grid)
     else:
         write_png(folder / "images" / f"{name}.png", scan.imaged().pixels)
-        write_png(folder / "masks" / f"{name}.png", mask.labels[scan.region or ()])
+        if mask:
+            write_png(folder / "masks" / f"{name}.png", mask.labels[scan.region or ()])
     return scan.modality, scan.sequences

@@ -14,6 +14,7 @@ from starlette.concurrency import run_in_threadpool
 import medquorum
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.datasets.label_map import label_key
+from medquorum.datasets.tables import has_value
 from medquorum.models.card import Card, Name
 from medquorum.models.keys import PUBLIC_KEY, THIS_SITE
 from medquorum.panels.membership import votes_in
@@ -80,9 +81,11 @@ def list_panels(site: Here, person: Reader) -> list[Served]:
 
 @router.post("/panels", status_code=201)
 def add_panel(site: Here, person: Manager, body: NewPanel) -> Served:
-    distinct = set(map(label_key, body.labels)) - {"", "background"}
+    distinct = set(map(label_key, filter(has_value, body.labels))) - {"", "background"}
     if body.task and not len(body.labels) == len(distinct) >= 1 + (body.task == "classify"):
-        raise MedquorumError("Name each label once, without a background. Classes need two.")
+        raise MedquorumError(
+            "Give each label once, and none called None or background. Classes need two."
+        )
     site.panels.add(body.name, body.task and Purpose(body.task, body.labels))
     return get_panel(site, person, body.name)
 
