@@ -8,6 +8,7 @@ from makers import chest, instance, nifti, saved
 
 import medquorum
 from medquorum import MedquorumError
+from medquorum.models.looks import Looks, unlike
 
 
 def test_the_command_lists_what_is_wrong_and_draws_a_sheet(tmp_path):
@@ -98,6 +99,11 @@ def test_crop_hides_a_banner_and_the_mask_keeps_the_whole_frame(trained, tmp_pat
     for crop, reason in (("50", "such as top=60"), ("top=300", "leaves nothing")):
         with pytest.raises(MedquorumError, match=reason):
             medquorum.read(file, crop=crop)
+
+
+def test_a_grey_picture_is_unlike_stains_even_if_some_were_pale():
+    wide = Looks(low=[0, 0.16, -9, 0, -9], high=[1, 1, 9, 1, 9])
+    assert unlike(medquorum.Scan.from_array(case(0)[0]), [wide]) == "it has no colour"
 
 
 def test_a_picture_of_another_kind_is_refused_unless_forced(trained, tmp_path):

@@ -175,7 +175,7 @@ def member_lines(members: Sequence[ModelInfo], votes: Sequence[float | str]) -> 
                 card.run.recipe if card.run else "",
                 *((count.cases, count.normal) if count else ("", "")),
                 f"{dice.mean:.3f}" if dice else "",
-                f"none: {vote}" if isinstance(vote, str) else f"{vote:g}",
+                f"none: {vote}" if isinstance(vote, str) else f"{vote:.2f}",
             ]
         )
     return table(rows) if members else ["The panel has no members."]
@@ -191,7 +191,7 @@ def evaluation_lines(evaluation: Evaluation) -> list[str]:
     lines += evaluation.caveats()
     columns, signed, verdict = evaluation.columns(), [], []
     if against := evaluation.against:
-        signed, verdict = [f"{columns[0][0]} less that"], [against.verdict()]
-        columns += [(f"Against {against.name}", against.scores), (signed[0], against.differences)]
+        signed, verdict = ["Difference"], [against.verdict()]
+        columns += [(f"Rival: {against.name}", against.scores), (signed[0], against.differences)]
     columns += [(f"{each.name} ({each.cases})", each.scores) for each in evaluation.subgroups]
     return [*lines, "", *score_lines(columns, evaluation.distance_unit, signed), "", *verdict]

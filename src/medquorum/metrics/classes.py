@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from medquorum.metrics.statistics import Estimate, resampled
+from medquorum.metrics.statistics import Estimate, resampled, wilson
 from medquorum.scans.grid import Array
 
 BINS = 10
@@ -34,7 +34,13 @@ def class_scores(
 
     A score that these cases cannot give, such as sensitivity with no positive case, is left out.
     """
-    return resampled(_scorer(answers, positive), groups)
+    found = resampled(_scorer(answers, positive), groups)
+    # A bootstrap cannot doubt a share of 0 or 1. The rarest class says how much to.
+    draws = min(len(set(np.array(groups)[answers.truth == n])) for n in np.unique(answers.truth))
+    for metric, own in found.items():
+        if own["low"] == own["high"] is not None and metric not in ("mcc", "calibration_error"):
+            found[metric] = wilson(own["mean"], draws, own["n"])
+    return found
 
 
 def class_differences(

@@ -41,6 +41,14 @@ class HeldOut(Part):
     split_by: Literal["patient", "picture"]
     overlap: Literal["none", "unknown"]
 
+    def fault(self) -> str | None:
+        """In words, if the scores show that the model does not do its job."""
+        for metric, name, least in (("dice", "a Dice", 0.3), ("auc", "an AUC", 0.55)):
+            if (score := self.scores.get(metric)) and score.mean < least:
+                return f"has {name} of only {score.mean:.2f}"
+        rates = (self.scores.get(name) for name in ("sensitivity", "specificity"))
+        return "gives one class for all" if any(r and not r.mean for r in rates) else None
+
 
 class CurvePoint(Part):
     step: int

@@ -14,6 +14,7 @@ from medquorum.scans.scan import Scan
 
 _SIDE = 128
 _BLACK = 8
+_COLOUR = 1
 
 # For each measure, below and above the training range: how far is plainly other, and in what words.
 _MEASURES = (
@@ -47,7 +48,11 @@ class Looks(Part):
         """How far each measure is below or above its range, where 1 is plainly other."""
         beyond = measures - np.clip(measures, self.low, self.high)
         below, above = np.array([(less[0], more[0]) for less, more in _MEASURES]).T
-        return np.asarray(beyond / np.where(beyond > 0, above, below))
+        excess = beyond / np.where(beyond > 0, above, below)
+        # Pale pictures widen the range of colour, but even they are not quite grey.
+        if not measures[_COLOUR] and self.low[_COLOUR] > 0.02 and self.high[_COLOUR] > 0.9:
+            excess[_COLOUR] = min(excess[_COLOUR], -1.1)
+        return np.asarray(excess)
 
 
 def unlike(scan: Scan, summaries: Sequence[Looks | None]) -> str | None:

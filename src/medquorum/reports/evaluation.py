@@ -202,7 +202,7 @@ def write_report(
     write_json(document, asdict(evaluation))
     lines = evaluation.columns() + [(each.name, each.scores) for each in evaluation.subgroups]
     if against := evaluation.against:
-        lines += [(f"Against {against.name}", against.scores), ("Difference", against.differences)]
+        lines += [(f"Rival: {against.name}", against.scores), ("Difference", against.differences)]
     estimates = (
         {"model": name, "metric": metric, **scores[metric]}
         for name, scores in lines

@@ -162,7 +162,9 @@ def _methods(sites: Sequence[Summary]) -> Iterator[str]:
         "widths combined in quadrature. They describe these sites, and not a new one."
     )
     if any(each.differences for each in sites):
-        yield "Differences from the comparator were paired by case and resampled in the same way."
+        rivals = {each[:12] for site in sites for each in site.rival or []}
+        named = f"SHA-256 {listed(sorted(rivals), 30)}" if rivals else "other software"
+        yield f"Differences from the comparator ({named}) were paired by case, and resampled alike."
 
 
 def _caveats(sites: Mapping[str, Summary]) -> Iterator[str]:

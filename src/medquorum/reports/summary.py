@@ -63,7 +63,8 @@ def summary_of(
     if not (scores := discretion.shared(evaluation.scores, rows)):
         raise MedquorumError(
             f"Each score on {evaluation.data} is of under {LEAST_PATIENTS} patients, whom a "
-            "summary would describe too closely. Leave out --share."
+            "summary would describe too closely. "
+            f"{evaluation.left_out_as_used:,} cases were left out as used. Leave out --share."
         )
     return Summary.model_validate(
         {
@@ -115,7 +116,9 @@ def write_summary(path: Path, summary: Summary) -> None:
 def read_summary(path: Path) -> tuple[str, Summary]:
     """The name under which its signer is trusted here, and the summary."""
     damaged = MedquorumError(f"{path} is no summary. Ask for the file that evaluate --share wrote.")
-    if not path.is_file() or path.stat().st_size > _MAX_BYTES:
+    if not path.is_file():
+        raise MedquorumError(f"There is no summary at {path}. Check the name.")
+    if path.stat().st_size > _MAX_BYTES:
         raise damaged
     try:
         document = json.loads(path.read_bytes())

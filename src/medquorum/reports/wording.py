@@ -114,12 +114,14 @@ def leak_in_words(audit: Audit) -> str:
         if (auc.high or 1) > _SLIGHT_LEAK + 0.05:
             found += ", though it had too few cases to rule out a leak"
     else:
-        leak = "slightly" if auc.mean < _SLIGHT_LEAK else "clearly" if auc.mean < 0.8 else "badly"
+        # By what the test shows at the least.
+        low = auc.low or 0
+        leak = "slightly" if low < _SLIGHT_LEAK else "clearly" if low < 0.8 else "badly"
         found = (
-            f"The model {leak} gives its training cases away. Someone who holds it, and two "
-            f"labelled scans of which it learnt one, picks that one {auc.mean:.0%} of the time, "
-            f"where guessing gives 50%. "
-            f"Taking {audit.false_positives:.0%} of other scans for its own, "
-            f"they find {hits.mean:.0%} of those that are"
+            f"The model {leak} gives its training cases away. Of two labelled scans, one of which "
+            f"it learnt, someone who holds it picks that one {auc.mean:.0%} of the time, where "
+            "guessing gives 50%"
         )
+        if (hits.low or 0) > audit.false_positives:
+            found += f". They can name {hits.mean:.0%} of the training cases with few mistakes"
     return f"{found}. A stronger attack may find more, so no model is anonymous."

@@ -14,6 +14,7 @@ import numpy as np
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import flush, replacing, write_csv, write_json
 from medquorum.base.text import listed
+from medquorum.datasets.label_map import label_key
 from medquorum.datasets.options import Options
 from medquorum.datasets.tables import has_value
 from medquorum.metrics.lesions import measure
@@ -48,9 +49,13 @@ def accept(
 ) -> Reading:
     """With any corrected planes or class. The panel's own answer is kept beside them."""
     if reading.task == "classify":
-        label = label or reading.label
-        if planes or label not in reading.labels:
-            raise MedquorumError(f"Give only a class, from: {listed(reading.labels)}.")
+        label = {label_key(each): each for each in reading.labels}.get(
+            label_key(label or reading.label)
+        )
+        if planes or label is None:
+            raise MedquorumError(
+                f"Give a label, and no planes. Choose from: {listed(reading.labels)}."
+            )
         reading = replace(reading, label=label, corrected=label != reading.predicted)
     elif planes or not reading.label:
         mask = site.results.mask(reading, planes)

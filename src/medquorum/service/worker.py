@@ -38,9 +38,8 @@ class _Reporting(Progress):
         site, job = self._site, self._job
         datasets = [site.datasets.folder(own)] if (own := job.request.get("dataset")) else []
         accepted = site.database.place("accepted", job.subject)
-        return site.without_paths(
-            text, site.upload(job.id), site.jobs.folder(job.id), accepted, *datasets
-        )
+        text = text.replace(f"{accepted}/", "").replace(str(accepted), "the accepted cases")
+        return site.without_paths(text, site.upload(job.id), site.jobs.folder(job.id), *datasets)
 
     def say(self, message: str) -> None:
         self._standing.messages = [*self._standing.messages, self.discreet(message)][

@@ -71,7 +71,7 @@ class Reading:
     probability: float | None = None
     agreement: float | None = None
     probabilities: dict[str, float] = field(default_factory=dict)
-    measurements: dict[str, float | str | None] = field(default_factory=dict)
+    measurements: dict[str, int | float | str | None] = field(default_factory=dict)
     members: list[Voter] = field(default_factory=list)
     of_lungs: bool = False
     accepted_by: str | None = None

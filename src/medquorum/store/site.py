@@ -43,6 +43,6 @@ class Site:
         for folder in (*folders, *self._outside, self.database.folder, home().absolute()):
             message = message.replace(f"{folder}/", "").replace(f"{folder}\\", "")
             message = message.replace(
-                str(folder), "The upload" if folder in folders else folder.name
+                str(folder), "the upload" if folder in folders else folder.name
             )
         return message

@@ -92,8 +92,9 @@ def evaluate(
     cases = [case for case in asked if case.group not in used]
     seen = list(dict.fromkeys(n for p in panels for m in p.members for n in m.card.public_sets))
     if not cases:
+        users = "the members or their fit" if any(each.fits for each in panels) else "the members"
         raise MedquorumError(
-            f"No case in {data} is held out: the members used all {counted(len(asked), 'case')} "
+            f"No case in {data} is held out: {users} used all {counted(len(asked), 'case')} "
             "asked for, or copies of them. "
             + (f"They have seen {listed(seen)}. " if seen else "")
             + "Evaluate on other cases."

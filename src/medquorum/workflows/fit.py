@@ -123,7 +123,12 @@ def _cases(
         [case for case in own if case.group not in learnt]
         for own in (sides.validation + sides.train, sides.test)
     )
-    if len({case.group for case in cases}) < _ENOUGH and test:
+    new = len({case.group for case in cases})
+    if new > 1.5 * _ENOUGH and len(cases) > 2 * len(test):
+        # Other sites' members have seen none of the folder, and `evaluate` needs some of it.
+        half = share_of(cases, 0.5, 0)
+        cases = [case for case in cases if case.group in half]
+    elif new < _ENOUGH and test:
         half = share_of(test, 0.5, 0)
         cases += [case for case in test if case.group in half]
         progress.say("Few cases are new to the members, so half of the test cases are used too.")

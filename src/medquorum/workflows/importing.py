@@ -17,7 +17,7 @@ from medquorum.datasets.dataset import Case, each_case, open_dataset
 from medquorum.datasets.label_map import label_key
 from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.options import Choices, Options, names_in
-from medquorum.models.card import Card, HeldOut, Run, as_name
+from medquorum.models.card import Card, Run, as_name
 from medquorum.models.looks import Looks, look_of
 from medquorum.models.model import GRAPH, admit
 from medquorum.models.steps import Classify, Network, Prepare, Step
@@ -31,7 +31,6 @@ from medquorum.workflows.cards import Made
 Numbers = str | float | Sequence[float]
 
 _SAMPLE, _ENOUGH_FOR_LOOKS = 100, 5
-_LEAST_DICE, _LEAST_AUC = 0.3, 0.55
 _CHECK = "Check --scaling, --mean, --std, --activation and --labels, or give --force."
 
 
@@ -115,7 +114,7 @@ def import_model(
     scored = dataset.task == foreign.task
     fault = _fault(model, cases)
     scores = cards.held_out(model, dataset, cases, progress, known=False) if scored else None
-    if (fault := fault or _poor(scores)) and not force:
+    if (fault := fault or (scores.fault() if scores else None)) and not force:
         raise MedquorumError(f"On {sample}, {source} {fault}. {_CHECK}")
     if not scored:
         progress.say(
@@ -197,10 +196,3 @@ def _fault(model: Panel, cases: Sequence[Case]) -> str | None:
     if answers.min() > 0.9:
         return "outlines nearly all of every picture"
     return None if answers.any() else "outlines nothing in any picture"
-
-
-def _poor(held_out: HeldOut | None) -> str | None:
-    for metric, name, least in (("dice", "a Dice", _LEAST_DICE), ("auc", "an AUC", _LEAST_AUC)):
-        if held_out and (score := held_out.scores.get(metric)) and score.mean < least:
-            return f"has {name} of only {score.mean:.2f}"
-    return None

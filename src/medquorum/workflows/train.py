@@ -160,6 +160,8 @@ def train(
     )
     model = cards.unsigned(card, trained.graphs)
     held_out = cards.held_out(model, dataset, test, progress, known=not ledger.unrecorded(lineage))
+    if held_out and (fault := held_out.fault()):
+        progress.say(f"On the test cases, the model {fault}. Do not share it as it is.")
     if not budget:
         measured = {
             "counts": {side: cards.count_of(getattr(parts, side)) for side in SHARES},
