@@ -143,8 +143,9 @@ def _keep(site: Site, queue: str, folders: Sequence[Path], stopping: threading.E
     """A worker ends when its input closes, which happens however this process ends."""
     command = [sys.executable, "-P", "-m", "medquorum.service.worker", queue, *map(str, folders)]
     while True:
+        # Its own group keeps Ctrl-C from it. In its own session, Linux would ignore its priority.
         with subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+            command, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, process_group=0
         ) as worker:
             worker.wait()
         if stopping.wait(1):
