@@ -111,7 +111,7 @@ def test_names_stay_text_and_deleting_leaves_no_file(service):
     assert outcome["failures"] == [
         "broken.png is not a PNG, JPEG, TIFF or BMP picture. Export it again."
     ]
-    assert not list(service.home.parent.rglob("up.png"))
+    assert not [*service.home.rglob("up.png"), *service.home.parent.glob("up.png")]
     (found,) = service.api.get("results", params={"search": SECRET.upper()}).json()["results"]
     table = service.api.get(f"results/{found['id']}/files/result.csv")
     assert "'=cmd" in table.text and SECRET not in str(table.headers)

@@ -202,6 +202,7 @@ def _compare(site: Site, job: Job, progress: Progress) -> Outcome:
 def _import(site: Site, job: Job, progress: Progress) -> Outcome:
     with _data(site, job) as (data, options):
         given = {**options, **_given(job, "size", "scaling", "mean", "std", "activation", "labels")}
+        given.pop("where", None)
         network = site.upload(job.id) / NETWORK
         model = _made(
             site,
