@@ -69,6 +69,22 @@ def test_the_default_classifier_learns_texture_and_says_what_colour_achieves(cla
     assert "balanced_accuracy" in card.held_out.colour_baseline
 
 
+def test_classifiers_go_on_from_one_another_average_and_teach(classifier, tmp_path):
+    sites = [biopsies(tmp_path / str(first), 18, first) for first in (300, 600)]
+    children = [
+        medquorum.train(site, site.with_suffix(".mqm"), start_from=classifier, steps=1)
+        for site in sites
+    ]
+    average = medquorum.merge(children, tmp_path / "average.mqm", average=True)
+    pupil = medquorum.merge(children, tmp_path / "pupil.mqm", images=sites[0], steps=1)
+    panels = [medquorum.load(each) for each in (children, average, pupil)]
+    for malignant in (False, True):
+        together, *merged = (each.predict(tissue(999, malignant), force=True) for each in panels)
+        assert together.label == ("malignant" if malignant else "benign")
+        for verdict in merged:
+            assert verdict.probabilities == pytest.approx(together.probabilities, abs=0.1)
+
+
 def test_predict_gives_classes_and_heat_maps_that_point_at_the_evidence(classifier, tmp_path):
     data = biopsies(tmp_path / "in", 6, first=900)
     done = cli("predict", data, "-m", classifier.path, "-o", tmp_path / "out")

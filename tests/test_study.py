@@ -8,7 +8,7 @@ import sys
 
 import numpy as np
 import pytest
-from helpers import ROOT, darkness, write_model
+from helpers import DATA, ROOT, darkness, needs_data, write_model
 
 import medquorum
 from medquorum import MedquorumError
@@ -159,3 +159,11 @@ def test_sites_combine_as_their_pooled_cases_would():
     estimates = [mean_of(own, range(len(own))) for own in sites]
     pooled = mean_of([value for own in sites for value in own], range(280))
     assert combined(estimates, [40, 150, 90]) == pytest.approx(pooled, abs=0.002)
+
+
+@needs_data
+def test_the_ultrasound_starter_knows_its_pictures_at_their_published_size():
+    evaluation = medquorum.evaluate(DATA / "formats/ultrasound-png", "breast-ultrasound")
+    assert (evaluation.left_out_as_used, evaluation.cases, evaluation.overlap) == (3, 2, "none")
+    assert "BUSI, BUS-BRA" in evaluation.caveats()[0]
+    assert medquorum.describe("breast-ultrasound").path.stat().st_size < 8e6

@@ -16,6 +16,9 @@ Text = Annotated[
 ]
 ModelId = Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
 
+# In place of a recipe.
+IMPORTED = "imported"
+
 Kind = TypeVar("Kind")
 
 

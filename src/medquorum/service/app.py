@@ -42,6 +42,8 @@ def create_app(site: Site, hosts: Collection[str]) -> FastAPI:
         docs_url=None,
         redoc_url=None,
         redirect_slashes=False,
+        # Traces would hold searches for patients, and the environment can send them elsewhere.
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
         generate_unique_id_function=lambda route: route.name,
     )
     registry, audit = _registry(site), AuditLog(site.database.folder)

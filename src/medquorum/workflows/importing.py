@@ -17,7 +17,7 @@ from medquorum.datasets.dataset import Case, each_case, open_dataset
 from medquorum.datasets.label_map import label_key
 from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.options import Choices, Options, names_in
-from medquorum.models.card import Card, Run, as_name
+from medquorum.models.card import IMPORTED, Card, Run, as_name
 from medquorum.models.looks import Looks, look_of
 from medquorum.models.model import GRAPH, admit
 from medquorum.models.steps import Classify, Network, Prepare, Step
@@ -90,7 +90,7 @@ def import_model(
         labels=labels,
         steps=[Prepare.model_validate({"size": max(shape), "channels": foreign.channels}), last],
         run=Run(
-            recipe="imported", steps=0, batch=0, settings={k: str(v) for k, v in settings.items()}
+            recipe=IMPORTED, steps=0, batch=0, settings={k: str(v) for k, v in settings.items()}
         ),
         **cards.inherited([], [credits] if isinstance(credits, str) else credits),
     )

@@ -21,7 +21,7 @@ from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.lungs import with_sides
 from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.splits import SHARES, Split, training_split
-from medquorum.models.card import Card, HeldOut, as_name
+from medquorum.models.card import IMPORTED, Card, HeldOut, as_name
 from medquorum.models.model import open_weights
 from medquorum.models.suitability import check_suits
 from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
@@ -80,6 +80,11 @@ def train(
     hardware = choose_hardware(device)
     parent = open_weights(starters.located(start_from)) if start_from else None
     earlier = parent.card if parent else None
+    if earlier and earlier.run and earlier.run.recipe == IMPORTED:
+        raise MedquorumError(
+            f"{start_from} was imported, and cannot be trained further. Leave out --from, or let "
+            "it teach a new model with merge --images."
+        )
     chosen = _pairs(settings)
     if earlier and earlier.run and not recipe:
         recipe, chosen = earlier.run.recipe, earlier.run.settings | chosen
