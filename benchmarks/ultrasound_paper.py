@@ -15,6 +15,7 @@ import numpy as np
 import medquorum
 from benchmarks import ultrasound_figures
 from benchmarks.study import RUNS, Study, written
+from medquorum.base.machine import in_parallel
 from medquorum.datasets.dataset import Case, open_dataset
 from medquorum.metrics.overlap import overlap_scores
 from medquorum.workflows.measured import measured_training
@@ -24,6 +25,8 @@ SIZES, TRAIN_SHARE, ALTERED = (100, 300, 380), 0.8, 210
 POOLED = ("unet", "attention-unet", "parsenet", "fcn", "quick")
 MEASURES = ("pixel_accuracy", "mae", "specificity", "balanced_accuracy")
 OUT = RUNS / f"ultrasound-paper-{MINUTES}"
+
+_OPINIONS = {}
 
 
 def paper(study: Study) -> dict[str, object]:
@@ -36,18 +39,20 @@ def paper(study: Study) -> dict[str, object]:
     altered = [_altered(trained[n], random) for n in random.permutation(len(trained))[:ALTERED]]
     clean = [(scan, mask.labels > 0) for scan, mask in map(dataset.load, held)]
 
-    found: dict[str, object] = {}
-    for recipe in POOLED:
-        model, cost = _trained(study, f"{recipe}-pooled", recipe, pooled)
-        found[f"{recipe}, pooled"] = cost | _measures([model], "majority", clean)
-    for recipe in ("unet", "quick"):
-        runs = [
+    pools = {recipe: _trained(study, f"{recipe}-pooled", recipe, pooled) for recipe in POOLED}
+    votes = {
+        recipe: [
             _trained(study, f"{recipe}-{n}", recipe, s) for n, s in zip(SIZES, sites, strict=True)
         ]
-        members, costs = zip(*runs, strict=True)
-        whole = OUT / f"{recipe}-pooled.mqm"
-        reference = medquorum.load(whole)
-        as_paper = [(s, reference.predict(s, force=True).mask.labels > 0) for s in altered]
+        for recipe in ("unet", "quick")
+    }
+    found: dict[str, object] = {
+        f"{recipe}, pooled": cost | _measures([model], "majority", clean)
+        for recipe, (model, cost) in pools.items()
+    }
+    for recipe, runs in votes.items():
+        (members, costs), whole = zip(*runs, strict=True), pools[recipe][0]
+        as_paper = list(zip(altered, _masks([whole], "majority", altered), strict=True))
         found[f"{recipe}, three sites"] = {
             "seconds, slowest and summed": [f(c["seconds"] for c in costs) for f in (max, sum)],
             "peak_memory_mb": max(each["peak_memory_mb"] for each in costs),
@@ -123,13 +128,24 @@ def _altered(case: Case, random: np.random.Generator) -> medquorum.Scan:
     return medquorum.Scan.from_array(cv2.addWeighted(turned, 1 + sharpness, blurred, -sharpness, 0))
 
 
+def _masks(models: list[Path], fusion: str, scans: list[medquorum.Scan]) -> list[np.ndarray]:
+    """The paper's networks are slow, so each is asked only once about a picture."""
+    panel = medquorum.load(models, fusion, threads=1)
+
+    def mask(scan: medquorum.Scan) -> np.ndarray:
+        for member in panel.members:
+            if (member.id, scan) not in _OPINIONS:
+                _OPINIONS[member.id, scan] = member.opinion(scan, one_view=True)
+        return panel.vote(scan, [_OPINIONS[m.id, scan] for m in panel.members]).mask.labels > 0
+
+    return list(in_parallel(mask, scans))
+
+
 def _measures(models: list[Path], fusion: str, cases: list[tuple]) -> dict[str, float | None]:
     """Means over the pictures. Those that need an outline are over the references that have one."""
-    panel = medquorum.load(models, fusion)
-    scores = [
-        (truth.any(), overlap_scores(truth, panel.predict(scan, force=True).mask.labels > 0))
-        for scan, truth in cases
-    ]
+    scans, truths = zip(*cases, strict=True)
+    masks = _masks(models, fusion, scans)
+    scores = [(t.any(), overlap_scores(t, mask)) for t, mask in zip(truths, masks, strict=True)]
     found = {}
     for name in (*MEASURES, "dice", "iou", "precision", "recall"):
         values = [own[name] for drawn, own in scores if drawn or name in MEASURES[:3]]

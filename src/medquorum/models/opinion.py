@@ -69,7 +69,8 @@ class Opinion:
     own pixels there, to a finer outline. `missing` names the lungs that were not found.
 
     A classifier gives `probabilities` and `cutoffs` by class, and its heat maps as `outline`.
-    With `one_view` it leaves out the mirror image. `weight` is what `panel fit` gave the model.
+
+    `one_view` leaves out a picture's second view. `weight` is what `panel fit` gave the model.
     """
 
     scan: Scan

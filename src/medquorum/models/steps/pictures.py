@@ -80,18 +80,20 @@ class TwoViews(Part):
     graph: str
     second_view: Literal["mirror", "shift"] = "mirror"
 
-    def views(self, picture: Array, graphs: Mapping[str, Graph]) -> tuple[Array, Array | None]:
+    def views(
+        self, picture: Array, graphs: Mapping[str, Graph], count: int = 2
+    ) -> tuple[Array, Array | None]:
         """Each view's outlines, turned back to the picture's, and its presence."""
         mirror = self.second_view == "mirror"
         second = picture[..., ::-1] if mirror else _shifted(picture, _SHIFT)
-        outputs = graphs[self.graph](np.stack([picture, second]))
+        outputs = graphs[self.graph](np.stack([picture, second][:count]))
         if not all(np.isfinite(output).all() for output in outputs.values()):
             raise MedquorumError("the network's output is not a number")
         views = outputs["outline"].clip(0, 1)
-        if views.ndim != 4 or len(views) != 2 or not views.size or views.dtype != np.float32:
+        if views.ndim != 4 or len(views) != count or not views.size or views.dtype != np.float32:
             raise MedquorumError("its output does not fit its labels")
         back = -round(_SHIFT * views.shape[-1] / picture.shape[-1])
-        views[1] = views[1, ..., ::-1] if mirror else _shifted(views[1], back)
+        views[1:] = views[1:, ..., ::-1] if mirror else _shifted(views[1:], back)
         return views, outputs.get("presence")
 
 
@@ -102,7 +104,7 @@ class Network(TwoViews):
     average_views: bool = True
 
     def apply(self, opinion: Opinion, graphs: Mapping[str, Graph]) -> None:
-        views, presence = self.views(opinion.prepared, graphs)
+        views, presence = self.views(opinion.prepared, graphs, 1 if opinion.one_view else 2)
         opinion.votes = views.mean(axis=0)
         opinion.outline = opinion.votes if self.average_views else views[0]
         if presence is not None:
