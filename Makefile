@@ -1,9 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+MARKS ?= not slow
 # Modules are compiled as they are first imported, which is a small part of what pip would compile.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint pytest bench starter constraints
+.PHONY: demo test test-all lint pytest bench starter constraints
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -22,8 +23,11 @@ lint: .venv/installed
 test: .venv/installed
 	$(MAKE) -j 2 lint pytest
 
+test-all:
+	$(MAKE) test MARKS=
+
 pytest: .venv/installed
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "$(MARKS)"
 
 bench: .venv/installed
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'

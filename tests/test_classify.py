@@ -304,6 +304,7 @@ def test_the_papers_extractors_exist_and_one_from_outside_the_hub_loads(tmp_path
     assert torch.equal(timm_network(xception.name, weights, 96).conv1.weight, saved["conv1.weight"])
 
 
+@pytest.mark.slow
 def test_compare_runs_each_fold_once(lab, tmp_path):
     options = {"folds": 2, "steps": 60}
     first = medquorum.compare(lab, "cnn", tmp_path, **options)

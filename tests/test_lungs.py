@@ -251,6 +251,7 @@ def test_a_site_trains_on_from_the_starter_and_takes_its_place(tmp_path):
     assert len(found.opinions) == 1 and dice(found.mask.labels == 1, LABELS == 1) > 0.8
 
 
+@pytest.mark.slow
 def test_the_papers_method_trains_and_is_served_like_any_model(chests, tmp_path):
     settings = {"extractors": "mobilenetv3_large_100.ra_in1k", "trials": 1}
     model = medquorum.train(

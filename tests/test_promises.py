@@ -54,6 +54,7 @@ def test_the_python_examples_in_the_docs_run(site, outside, tmp_path, monkeypatc
     assert (tmp_path / "out/results.csv").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_shares_a_folder_out_among_three_sites(site, tmp_path):
     evaluation = medquorum.demo(site, tmp_path, minutes=0.01)
     assert [member.name for member in evaluation.members] == ["site-a", "site-b", "site-c"]

@@ -70,6 +70,7 @@ def test_an_export_that_differs_from_torch_is_stopped():
         export.export(Unfaithful(), np.zeros((2, 1, 8, 8), np.float32))
 
 
+@pytest.mark.slow
 def test_the_papers_recipe(tiny, tmp_path, small_batches):
     model = medquorum.train(tiny, tmp_path / "unet.mqm", recipe="unet", steps=1)
     weights = onnx.load_from_string(graph_of(model)).graph.initializer
@@ -87,6 +88,7 @@ def test_the_papers_recipe_says_first_how_long_its_50_epochs_take(site, tmp_path
         medquorum.train(site, tmp_path / "unet.mqm", recipe="unet", progress=StopWhenTold())
 
 
+@pytest.mark.slow
 def test_steps_and_seed_repeat_a_run_even_if_it_is_killed(tiny, tmp_path, new_home):
     home = new_home()
     whole = medquorum.train(tiny, tmp_path / "whole.mqm", steps=10, seed=3)
@@ -127,6 +129,7 @@ def test_from_continues_and_names_its_ancestor(trained, tiny, tmp_path):
     assert "Phantoms" in child.card.credits
 
 
+@pytest.mark.slow
 def test_colour_and_labels_that_keep_to_one_side(tmp_path, small_input):
     random = np.random.default_rng(0)
     for number in range(24):
@@ -145,6 +148,7 @@ def test_colour_and_labels_that_keep_to_one_side(tmp_path, small_input):
     assert min(model.card.held_out.scores[f"dice {n}"].mean for n in (10, 20)) > 0.7
 
 
+@pytest.mark.slow
 def test_a_label_that_is_not_there_is_not_outlined(tmp_path, small_input):
     for number in range(60):
         picture, mask = case(number)
@@ -182,6 +186,7 @@ def test_no_path_name_or_patient_reaches_the_file(tmp_path):
     assert [word for word in private if word.lower().encode() in data] == []
 
 
+@pytest.mark.slow
 def test_an_unreadable_picture_is_named_and_the_rest_train(tiny, tmp_path):
     (tiny / "images/scan001.png").write_bytes(b"")
     done = cli("train", tiny, "-o", tmp_path / "m.mqm", "--minutes", 0.01, "--json")
@@ -222,6 +227,7 @@ def test_a_folder_that_cannot_be_trained_on(tiny, tmp_path, spoil, message):
     assert not (tmp_path / "panel").exists()
 
 
+@pytest.mark.slow
 def test_with_no_network_the_encoder_can_come_from_a_file(trained, tiny, tmp_path):
     code = "from medquorum.cli import main; main()"
     arguments = ["train", tiny, "-o", tmp_path / "m.mqm", "--steps", 1]

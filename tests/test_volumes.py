@@ -116,6 +116,7 @@ def test_scans_that_a_model_is_not_for_are_refused(lung_model, tmp_path):
     assert told.failed
 
 
+@pytest.mark.slow
 def test_the_papers_recipe_and_further_training_work_on_volumes(
     lung_model, chests, tmp_path, small_batches
 ):
@@ -130,6 +131,7 @@ def test_the_papers_recipe_and_further_training_work_on_volumes(
     assert result.agreement_map().shape == SHAPE
 
 
+@pytest.mark.slow
 def test_sequences_on_different_grids_train_and_predict_as_one_scan(tmp_path):
     for seed in range(7):
         voxels, labels = chest(seed)
@@ -161,6 +163,7 @@ def test_sequences_on_different_grids_train_and_predict_as_one_scan(tmp_path):
         medquorum.load(model).predict(nifti(tmp_path / "ct.nii", VOXELS))
 
 
+@pytest.mark.slow
 def test_undrawn_slices_stop_training_until_declared_and_are_then_not_learnt(chests, tmp_path):
     shutil.copytree(chests / "images", tmp_path / "data" / "images")
     for seed in range(8):
@@ -185,6 +188,7 @@ def test_unlabelled_slices_count_for_nothing_in_scores():
     assert (score.values["dice"], score.values["hausdorff"], score.lesions) == (1, 0, 2)
 
 
+@pytest.mark.slow
 def test_lesions_that_shrinking_would_lose_are_learnt_in_tiles(tmp_path):
     for seed in range(12):
         random, mask = np.random.default_rng(seed), np.zeros((480, 640), np.uint8)
