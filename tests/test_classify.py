@@ -69,6 +69,7 @@ def test_the_default_classifier_learns_texture_and_says_what_colour_achieves(cla
     assert "balanced_accuracy" in card.held_out.colour_baseline
 
 
+@pytest.mark.slow
 def test_classifiers_go_on_from_one_another_average_and_teach(classifier, tmp_path):
     sites = [biopsies(tmp_path / str(first), 18, first) for first in (300, 600)]
     children = [
@@ -192,6 +193,7 @@ def believer(path, odds, labels=("benign", "malignant"), cutoffs=(0.5, 0.5)):
     return write_model(path, network, task="classify", labels=list(labels), steps=steps)
 
 
+@pytest.mark.slow
 def test_classifiers_vote_by_the_names_of_their_classes_and_disputes_get_review(tmp_path):
     sure = believer(tmp_path / "a.mqm", 6)
     mild = believer(tmp_path / "b.mqm", 1, ("Malignant", "Benign"))

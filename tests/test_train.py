@@ -107,6 +107,7 @@ def test_steps_and_seed_repeat_a_run_even_if_it_is_killed(tiny, tmp_path, new_ho
     assert graph_of(tmp_path / "killed.mqm") == graph_of(whole)
 
 
+@pytest.mark.slow
 def test_another_seed_is_another_run(tiny, tmp_path):
     one, other = (medquorum.train(tiny, tmp_path / f"{n}.mqm", epochs=1, seed=n) for n in (1, 2))
     assert graph_of(one) != graph_of(other)
@@ -163,6 +164,7 @@ def test_a_label_that_is_not_there_is_not_outlined(tmp_path, small_input):
     assert scores["dice 1"].n + scores["dice 2"].n == scores["dice"].n
 
 
+@pytest.mark.slow
 def test_bfloat16_trains_too(tiny, tmp_path, monkeypatch):
     chosen = replace(hardware.choose_hardware("cpu"), bfloat16=True)
     monkeypatch.setattr("medquorum.workflows.train.choose_hardware", lambda device: chosen)
