@@ -164,7 +164,7 @@ def member_lines(members: Sequence[ModelInfo], votes: Sequence[float | str]) -> 
     ]
     for member, vote in zip(members, votes, strict=True):
         card = member.card
-        count = (card.counts or {}).get("train")
+        count = card.trained_on
         scores = card.held_out.scores if card.held_out else {}
         dice = scores.get("dice") or scores.get("balanced_accuracy")
         rows.append(

@@ -37,7 +37,7 @@ def averaged(members: Sequence[Weighted]) -> tuple[bytes, list[Step]]:
                 f"{first.path}. Merge with --images."
             )
 
-    counts = [(member.card.counts or {}).get("train") for member in members]
+    counts = [member.card.trained_on for member in members]
     shares = np.array([max(c.cases, 1) if c and all(counts) else 1 for c in counts], float)
     says = np.array([max(gate.say) if (gate := m.card.step(Gate)) else 0 for m in members])
     for name, tensor in weights[0].items():

@@ -149,6 +149,10 @@ class Card(Part):
         return next((step for step in self.steps if isinstance(step, kind)), None)
 
     @property
+    def trained_on(self) -> Count | None:
+        return (self.counts or {}).get("train")
+
+    @property
     def slices(self) -> Slices | None:
         """How volumes are cut, if the model is for volumes."""
         return self.step(Slices)

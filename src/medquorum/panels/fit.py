@@ -50,6 +50,10 @@ class Fit(Part):
         return hashlib.sha256(f"fit {self.cases}".encode()).hexdigest()
 
 
+def fitted_weights(fits: Sequence[Fit]) -> dict[str, float]:
+    return {member: weight for fit in fits for member, weight in fit.weights.items()}
+
+
 def stored_fit(folder: Path) -> Fit | None:
     file = folder / FILE
     if not file.exists():

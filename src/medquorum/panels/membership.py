@@ -24,8 +24,7 @@ def admitted(
 ) -> tuple[list[Member], list[Fit], list[str]]:
     """The models, their folders' fits, and a line for each one whose signer was removed.
 
-    A file that was asked for by name is refused instead. If `lenient`, so it goes for any
-    file that is refused.
+    If `lenient`, every other refused file gets a line too. One asked for by name always raises.
     """
     paths = [starters.located(path) for path in as_paths(models)]
 

@@ -17,7 +17,7 @@ from medquorum.models.looks import unlike
 from medquorum.models.model import Model, load_model
 from medquorum.models.opinion import Opinion
 from medquorum.panels.alignment import align
-from medquorum.panels.fit import Fit, Thresholds
+from medquorum.panels.fit import Fit, Thresholds, fitted_weights
 from medquorum.panels.fusion import DEFAULT, find_fusion, fused, presence, quorum
 from medquorum.panels.membership import admitted, seated
 from medquorum.panels.result import Result
@@ -44,7 +44,7 @@ class Panel:
         fits: Sequence[Fit] = (),
         notes: Sequence[str] = (),
     ) -> None:
-        fitted = {member: weight for fit in fits for member, weight in fit.weights.items()}
+        fitted = fitted_weights(fits)
         self.members, absent = seated(list(members), fitted)
         self.fits, voters = fits, {member.id for member in self.members}
         # The other fusions are defined by an equal say.

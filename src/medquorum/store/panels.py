@@ -36,7 +36,7 @@ class Panels:
         """`outside` are the user's own folders, which are served where they lie."""
         self._database, self._trusted = database, home() / "trusted"
         self._outside = {name_for(folder): folder.absolute() for folder in outside}
-        self._loaded: dict[str, tuple[dict[Path, str], Panel]] = {}
+        self._loaded: dict[str, tuple[str, Panel]] = {}
         self._loading = threading.Lock()
 
     def names(self) -> list[str]:
@@ -77,7 +77,7 @@ class Panels:
         """None if it has no member."""
         folder = self.folder(name)
         watched = [Path(each) for each in os.scandir(folder) if not each.name.startswith(".")]
-        state = {path: stamp([path]) for path in (self._trusted, *watched)}
+        state = stamp([self._trusted, *sorted(watched)])
         if (known := self._loaded.get(name)) and known[0] == state:
             return known[1]
         with self._loading:

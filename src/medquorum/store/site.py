@@ -4,7 +4,6 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from medquorum.base.home import home
 from medquorum.store.database import Database
 from medquorum.store.datasets import Datasets
 from medquorum.store.jobs import Jobs
@@ -40,7 +39,7 @@ class Site:
 
     def without_paths(self, message: str, *folders: Path) -> str:
         """Files as their sender named them, and nothing of where they lie here."""
-        for folder in (*folders, *self._outside, self.database.folder, home().absolute()):
+        for folder in (*folders, *self._outside, self.database.folder, self.database.folder.parent):
             message = message.replace(f"{folder}/", "").replace(f"{folder}\\", "")
             message = message.replace(
                 str(folder), "the upload" if folder in folders else folder.name

@@ -56,7 +56,7 @@ def lead_judge(panel: Panel) -> Model | None:
     """The member that knows most about normal scans."""
 
     def standing(member: Model) -> tuple[float, float]:
-        count = (member.card.counts or {}).get("train")
+        count = member.card.trained_on
         gate = member.card.step(Gate)
         say = max(gate.say) * panel.weights[member.id] if gate else 0
         return round(say, 1), count.normal / max(count.cases, 1) if count else 0

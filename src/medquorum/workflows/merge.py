@@ -16,6 +16,7 @@ from medquorum.models.card import Count
 from medquorum.models.looks import Looks
 from medquorum.models.model import GRAPH, open_weights
 from medquorum.panels.alignment import check_kinds
+from medquorum.panels.fit import fitted_weights
 from medquorum.panels.membership import admitted, seated
 from medquorum.workflows.cards import Made, check_output, inherited, write_model
 
@@ -74,7 +75,7 @@ def _average(models: PathLike | Iterable[PathLike], output: Path, progress: Prog
 
     given, fits, refused = admitted(models, open_weights)
     check_output(output, (member.path for member in given))
-    members, absent = seated(given, {n: w for fit in fits for n, w in fit.weights.items()})
+    members, absent = seated(given, fitted_weights(fits))
     for line in refused + absent:
         progress.say(line)
     if len(members) < 2:
@@ -87,7 +88,7 @@ def _average(models: PathLike | Iterable[PathLike], output: Path, progress: Prog
             f"The members disagree on the positive class: {listed(sorted(positives))}. "
             "Train them with the same --positive."
         )
-    counts = [count for card in cards if (count := (card.counts or {}).get("train"))]
+    counts = [card.trained_on for card in cards if card.trained_on]
     looks = [card.looks for card in cards if card.looks]
     runs = [card.run for card in cards if card.run]
     card = cards[0].model_copy(

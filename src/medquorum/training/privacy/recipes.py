@@ -1,4 +1,7 @@
-"""The two default recipes, such that the cases reach the model only through `Descent`."""
+"""The two default recipes, such that the cases reach the model only through `Descent`.
+
+Nothing else may be measured on them: not their colour, their size or their features' spread.
+"""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -30,8 +33,6 @@ from medquorum.training.session import Session
 # From an encoder alone, and from a model that already does the job.
 _OUTLINE_RATES, _CLASS_RATES = (1e-2, 2e-3), (2e-3, 3e-4)
 _FEATURES, _GATE_SHARE = 3072, 0.03
-# Nothing may be measured on the cases: not their colour, their size or their features' spread.
-_UNKNOWN_SPREAD = 1.0
 
 _Encoded = tuple[list[torch.Tensor], dict[str, torch.Tensor], torch.Tensor]
 
@@ -130,9 +131,7 @@ def private_classes(recipe: probe.Probe, budget: PrivacyBudget, job: Job) -> Tra
     prepare = start.prepare or prepare_for(
         cases, size, usual=size, least=6 * probe.PATCH, step=probe.PATCH
     )
-    head = start.head or probe.Head.blank(
-        np.zeros(_FEATURES), np.full(_FEATURES, _UNKNOWN_SPREAD), count
-    )
+    head = start.head or probe.Head.blank(np.zeros(_FEATURES), np.ones(_FEATURES), count)
     earlier = job.parent and job.parent.card.step(Classify)
     sharpness = earlier.sharpness if earlier else probe.SHARPNESS
 
