@@ -7,7 +7,6 @@ import json
 import os
 import re
 import sqlite3
-import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from itertools import chain, count
@@ -29,17 +28,20 @@ class WriteError(MedquorumError):
 @contextmanager
 def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Iterator[Path]:
     """Yield a temporary path that takes the place of `path` once the block has succeeded."""
-    partial = path.with_name(f".{os.getpid()}-{threading.get_ident()}.partial")
+    # Random, since machines that share a disk may give their processes the same numbers.
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        partial.touch(0o600 if private else 0o666)
+        if not path.parent.is_dir():
+            path.parent.mkdir(parents=True, exist_ok=True)
+        partial.touch(0o600 if private else 0o666, exist_ok=False)
         try:
             yield partial
             if durable:
                 flush([partial])
             partial.replace(path)
-        finally:
+        except BaseException:
             partial.unlink(missing_ok=True)
+            raise
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         cause = "the disk is full" if full else error.strerror or error
@@ -135,10 +137,12 @@ def is_visible(name: str) -> bool:
     return not name.startswith((".", "~$")) and name != "__MACOSX"
 
 
-def natural_order(name: str) -> list[str]:
+def natural_order(name: str) -> str:
     """A sort key that puts "scan 2" before "scan 10"."""
     parts = re.split(r"(\d+)", name.casefold())
-    return [part.zfill(20) if index % 2 else part for index, part in enumerate(parts)] + [name]
+    parts[1::2] = [number.zfill(20) for number in parts[1::2]]
+    # One string sorts as the list would, in a quarter of the memory.
+    return "\0".join([*parts, name])
 
 
 def as_paths(paths: PathLike | Iterable[PathLike]) -> list[Path]:

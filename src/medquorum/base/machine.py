@@ -15,12 +15,18 @@ from typing import TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# Work is spread over whole pictures; further pools inside the libraries would only fight it.
+ONE_THREAD_EACH = {"OPENBLAS_NUM_THREADS": "1", "OPENCV_FOR_THREADS_NUM": "1"}
+
+_CORES = "MEDQUORUM_CORES"
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @cache
 def cores() -> int:
-    """Cores left to us by CPU affinity and by a container's quota."""
+    """Cores left to us by CPU affinity and by a container's quota, unless Ray has allotted them."""
+    if allotted := os.environ.get(_CORES):
+        return int(allotted)
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     limit = Path("/sys/fs/cgroup/cpu.max")
     if limit.exists():
@@ -30,11 +36,34 @@ def cores() -> int:
     return count or 1
 
 
+def limit_cores(count: int) -> None:
+    """For this process and its children."""
+    os.environ[_CORES] = str(count)
+    cores.cache_clear()
+
+
+def available_memory() -> int:
+    """Bytes, within a container's limit too."""
+    import psutil
+
+    limit = Path("/sys/fs/cgroup/memory.max")
+    stated = limit.read_text().strip() if limit.exists() else "max"
+    available = int(psutil.virtual_memory().available)
+    return available if stated == "max" else min(available, int(stated))
+
+
 def in_parallel(
-    work: Callable[[Item], Result], items: Iterable[Item], *, large: bool = False
+    work: Callable[[Item], Result],
+    items: Iterable[Item],
+    *,
+    large: bool = False,
+    waits: bool = False,
 ) -> Iterator[Result]:
-    """Map over threads in order, holding only a few items at a time, and two if they are large."""
-    threads = min(2, cores()) if large else cores()
+    """Map over threads in order, holding only a few items at a time, and two if they are large.
+
+    If the work `waits` for files, spare threads keep the cores busy meanwhile.
+    """
+    threads = min(2, cores()) if large else cores() + waits * math.ceil(cores() / 4)
     pending: deque[Future[Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     try:

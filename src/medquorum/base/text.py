@@ -27,7 +27,7 @@ def duration(seconds: float) -> str:
 def plain_value(value: Any) -> object:
     """For `json.dumps`: a dataclass, a part of a card or a path."""
     if dataclasses.is_dataclass(value):
-        return vars(value)
+        return value.document() if hasattr(value, "document") else vars(value)
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
 
 

@@ -8,7 +8,7 @@ import typer
 
 import medquorum
 from medquorum.base.errors import MedquorumError, explain
-from medquorum.cli import manage, output, serving, sharing, verbs
+from medquorum.cli import manage, options, output, serving, sharing, verbs
 
 
 def _group(summary: str) -> typer.Typer:
@@ -70,7 +70,7 @@ def run() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
-        app(arguments, prog_name="medquorum")
+        app(list(options.with_ray_address(arguments)), prog_name="medquorum")
     except Exception as error:
         if "--debug" in sys.argv:
             raise

@@ -1,6 +1,7 @@
 """The arguments and options that several commands share."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator, Sequence
 from inspect import Parameter, signature
 from pathlib import Path
 from typing import Annotated
@@ -26,6 +27,19 @@ Fusion = Annotated[str | None, Option(metavar="NAME", help="quorum (default), ma
 Encoder = Annotated[
     Path | None, Option(metavar="FILE", help="The pretrained encoder, where there is no network.")
 ]
+Ray = Annotated[
+    str | None,
+    Option(
+        metavar="[ADDRESS]", help="Run on the Ray cluster at HOST:PORT, or on a Ray of its own."
+    ),
+]
+
+
+def with_ray_address(arguments: Sequence[str]) -> Iterator[str]:
+    """Typer has no option whose value may be left out, so a bare --ray is given one."""
+    for own, following in zip(arguments, [*arguments[1:], "-"], strict=False):
+        is_input = following != "auto" and os.path.exists(following)  # noqa: PTH110
+        yield "--ray=local" if own == "--ray" and (following.startswith("-") or is_input) else own
 
 
 def _about(metavar: str, text: str) -> object:

@@ -128,6 +128,7 @@ def predict(
     label_map: options.LabelMap = None,
     crop: options.Crop = None,
     modality: options.Modality = None,
+    ray: options.Ray = None,
 ) -> None:
     """Outline or classify each scan, and write a table. Run it again to resume."""
     with Terminal() as progress:
@@ -143,14 +144,15 @@ def predict(
             label_map=label_map,
             force=force,
             tile_mm=tile_mm,
+            ray=ray,
             progress=progress,
         )
     note_failures([row["message"] for row in done.failed])
-    tally = Counter(row["status"] for row in done.rows)
+    tally = Counter(row["status"] for row in done.each_row)
     statuses = ", ".join(f"{count} {status}" for status, count in tally.items())
     resumed = f" ({done.resumed} already done)" if done.resumed else ""
-    show(done, [f"{counted(len(done.rows), 'scan')}{resumed}: {statuses}. See {done.table}"])
-    raise typer.Exit(2 if len(done.failed) == len(done.rows) else 1 if done.failed else 0)
+    show(done, [f"{counted(tally.total(), 'scan')}{resumed}: {statuses}. See {done.table}"])
+    raise typer.Exit(2 if tally["failed"] == tally.total() else 1 if tally["failed"] else 0)
 
 
 @options.with_reading
@@ -174,6 +176,7 @@ def evaluate(
     positive: options.Positive = None,
     where: options.Where = None,
     split: options.Split = None,
+    ray: options.Ray = None,
     **reading: Any,
 ) -> None:
     """Score a model or panel on the cases that it has not used, and write a report."""
@@ -190,6 +193,7 @@ def evaluate(
             fusion=fusion,
             where=where or (),
             split=split,
+            ray=ray,
             progress=progress,
             **reading,
         )
@@ -214,6 +218,7 @@ def compare(
     positive: options.Positive = None,
     seed: Annotated[int, Option(help="Seeds the folds and the training.")] = 0,
     where: options.Where = None,
+    ray: options.Ray = None,
     **reading: Any,
 ) -> None:
     """Train and score recipes on the same folds and budget. Run it again to resume."""
@@ -231,6 +236,7 @@ def compare(
             positive=positive,
             where=where or (),
             seed=seed,
+            ray=ray,
             progress=progress,
             **reading,
         )

@@ -1,7 +1,7 @@
 """A folder's scans with their drawings and facts, found without reading any pixels."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from unicodedata import normalize
@@ -27,10 +27,19 @@ from medquorum.datasets.sequences import stacked
 from medquorum.datasets.sheets import plain
 from medquorum.datasets.tables import Facts, read_facts
 from medquorum.scans.drawings.drawing import Drawing, Regions, Renamed
-from medquorum.scans.finding import Found, Reading, as_folder, files_in, find_scans, no_scan
+from medquorum.scans.finding import (
+    Found,
+    Reading,
+    as_folder,
+    files_in,
+    find_scans,
+    is_scan_file,
+    no_scan,
+)
 from medquorum.scans.intensities import modality_code
+from medquorum.scans.names import is_volume_name
 from medquorum.scans.scan import Scan
-from medquorum.scans.source import Source
+from medquorum.scans.source import FileSource, Source
 
 Where = Mapping[str, object] | Sequence[str] | str
 
@@ -74,12 +83,31 @@ class Entry:
         return self.facts.cell(column)
 
 
+class _Sources(Mapping[str, Source]):
+    """A plain file is held as no more than its name, since a folder may have a million."""
+
+    def __init__(self, root: Path, known: Mapping[str, Source | None]) -> None:
+        self._root, self._known = root, known
+
+    def __getitem__(self, name: str) -> Source:
+        return self._known[name] or FileSource.of(self._root / name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._known)
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+
 @dataclass(frozen=True)
 class Listing:
-    """Every file of a folder that could be a scan, by name, and its other files."""
+    """Every file of a folder that could be a scan, by name, and its other files.
+
+    `found` covers only the files whose names do not say that they are scans.
+    """
 
     root: Path
-    sources: dict[str, Source]
+    sources: Mapping[str, Source]
     found: Found
     documents: Documents
 
@@ -89,13 +117,12 @@ class Listing:
         modality = stated[0] if len(set(map(modality_code, stated))) == 1 else None
         return Reading(given.pixel_size or pixel_size, given.crop, given.modality or modality)
 
-    def facts(
-        self, names: Sequence[str], *, use_tables: bool = True
-    ) -> tuple[dict[str, Facts], list[Problem]]:
-        tables = [
-            f for f in self.found.others if use_tables and f.suffix.lower() in sheets.SUFFIXES
-        ]
-        return read_facts(self.root, tables, {name: self.sources[name].tags for name in names})
+    @property
+    def tables(self) -> list[Path]:
+        return [file for file in self.found.others if file.suffix.lower() in sheets.SUFFIXES]
+
+    def facts(self, names: Sequence[str]) -> tuple[dict[str, Facts], list[Problem]]:
+        return read_facts(self.root, self.tables, {name: self.sources[name].tags for name in names})
 
 
 def list_folder(
@@ -110,21 +137,31 @@ def list_folder(
     folder = as_folder(path)
     root = folder or path.parent
     files, problems = files_in(folder) if folder else ([path], [])
-    files = without_own(files)
-    for skipped in map(Path.resolve, skip):
-        if skipped != root.resolve() and skipped.is_relative_to(root.resolve()):
-            inner = root / skipped.relative_to(root.resolve())
-            files = [file for file in files if not file.is_relative_to(inner)]
-    found = find_scans(files, named=not folder)
+    inner = [
+        root / skipped.relative_to(root.resolve())
+        for skipped in map(Path.resolve, skip)
+        if skipped != root.resolve() and skipped.is_relative_to(root.resolve())
+    ]
+    known: dict[str, Source | None] = {}
+    rest = []
+    for file in without_own(files):
+        if not any(map(file.is_relative_to, inner)):
+            if is_scan_file(file):
+                known[file.relative_to(root).as_posix()] = None
+            else:
+                rest.append(file)
+    found = find_scans(rest, named=not folder)
     documents = read_documents(found.others, drawings=drawings)
     found.problems += problems + documents.problems
-    sources = {source.name_in(root): source for source in found.scans}
-    if sequences is not None and any(source.is_volume for source in found.scans):
+    known |= {source.name_in(root): source for source in found.scans}
+    volumes = any(own.is_volume if own else is_volume_name(name) for name, own in known.items())
+    if sequences is not None and volumes:
         channels = {folder: each.channels for folder, each in documents.descriptions.items()}
-        sources = {each.name_in(root): each for each in stacked(sources, channels, sequences)}
+        joined = stacked(dict(_Sources(root, known)), channels, sequences)
+        known = {each.name_in(root): each for each in joined}
     if any(source.tags for source in found.scans):
-        sources = {name: sources[name] for name in sorted(sources, key=natural_order)}
-    return Listing(root, sources, found, documents)
+        known = {name: known[name] for name in sorted(known, key=natural_order)}
+    return Listing(root, _Sources(root, known), found, documents)
 
 
 @dataclass(frozen=True)
@@ -162,6 +199,8 @@ def catalogue(path: Path, choices: Choices | None = None, skip: Sequence[Path] =
     choices = choices or Choices()
     listing = list_folder(path, skip, choices.sequences)
     root, found = listing.root, listing.found
+    # From here on, each scan is one object.
+    listing = replace(listing, sources=dict(listing.sources))
     if not listing.sources:
         raise MedquorumError(no_scan(path, found))
     pairs = pair(root, listing.sources, listing.documents, found.dicom_drawings)

@@ -47,9 +47,9 @@ class _File(NamedTuple):
     shared: int = 0
 
     @classmethod
-    def of(cls, name: str) -> "_File":
+    def of(cls, name: str, shared: int = 0) -> "_File":
         *folders, last = name.casefold().split("/")
-        return cls(name, tuple(folders), _place(folders), stem_of(last))
+        return cls(name, tuple(folders), _place(folders), stem_of(last), shared)
 
 
 def common_start(names: Iterable[Sequence[str]]) -> int:
@@ -57,25 +57,38 @@ def common_start(names: Iterable[Sequence[str]]) -> int:
     return sum(1 for _ in takewhile(lambda level: len(set(level)) == 1, zip(*names, strict=False)))
 
 
-def _files(names: Sequence[str]) -> list[_File]:
+def _files(names: Collection[str]) -> Iterator[_File]:
     """A folder such as "Lung segmentation" that holds everything is not one of masks."""
-    files = [_File.of(name) for name in names]
-    shared = common_start(file.folders for file in files)
-    return [file._replace(shared=shared) for file in files] if shared else files
+    folders = {name.casefold().rpartition("/")[0] for name in names}
+    shared = common_start(folder.split("/") if folder else () for folder in folders)
+    return (_File.of(name, shared) for name in names)
+
+
+def scans_among(
+    names: Collection[str], *, scans: Collection[str] = (), masks: Collection[str] = ()
+) -> Iterator[str]:
+    """The names that are not those of masks. Those in `scans` and `masks` are known to be such."""
+
+    def outside() -> Iterator[_File]:
+        return (
+            file
+            for file in _files(names)
+            if file.name in scans or not (file.name in masks or _in_mask_folder(file))
+        )
+
+    # Only what a mask could be named after is held, which in a folder of scans is nothing.
+    keys = {(file.place, stem) for file in outside() for stem in _owner_stems(file)}
+    if keys:
+        keys = {key for file in outside() if (key := (file.place, file.stem)) in keys}
+    return (file.name for file in outside() if file.name in scans or not _named_as_mask(file, keys))
 
 
 def match(
     names: Sequence[str], *, scans: Collection[str] = (), masks: Collection[str] = ()
 ) -> Layout:
     """Pair scans and masks by their paths. Those in `scans` and `masks` are known to be such."""
-    files = _files(names)
-    outside = [
-        file
-        for file in files
-        if file.name in scans or not (file.name in masks or _in_mask_folder(file))
-    ]
-    keys = {(file.place, file.stem) for file in outside}
-    found = [file for file in outside if file.name in scans or not _named_as_mask(file, keys)]
+    files, wanted = list(_files(names)), set(scans_among(names, scans=scans, masks=masks))
+    found = [file for file in files if file.name in wanted]
     layout = Layout({file.name: [] for file in found})
     owners_of = _Owners(found)
     others = [file for file in files if file.name not in layout.masks_of]
@@ -101,7 +114,7 @@ def match(
 
 def drawn_or_drawing(names: Sequence[str]) -> set[str]:
     """The masks among these, and the scans that have a mask of exactly their own name."""
-    files = _files(names)
+    files = list(_files(names))
     masks = [file for file in files if _in_mask_folder(file) or _named_as_mask(file, set())]
     keys = {(mask.place, stem) for mask in masks for stem in (mask.stem, *_owner_stems(mask))}
     return {file.name for file in files if (file.place, file.stem) in keys}

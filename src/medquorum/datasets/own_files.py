@@ -1,6 +1,6 @@
 """Files that medquorum wrote, which must never pass for a user's masks or tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 JOURNAL = ".medquorum.sqlite"
@@ -13,9 +13,12 @@ SUMMARY = "summary.json"
 COMPARISON = ("comparison.html", "comparison.json", "comparison.csv")
 
 
-def without_own(files: Sequence[Path]) -> list[Path]:
-    """A predicted mask is known by the views beside it, so a corrected copy elsewhere counts."""
-    present = set(files)
+def without_own(files: Iterable[Path]) -> Iterator[Path]:
+    """A predicted mask is known by the views beside it, so a corrected copy elsewhere counts.
+
+    The files are gone through twice.
+    """
+    present = {file for file in files if file.name.endswith((*VIEWS, REPORT[1], COMPARISON[0]))}
 
     def is_own(file: Path) -> bool:
         name = file.name
@@ -30,4 +33,4 @@ def without_own(files: Sequence[Path]) -> list[Path]:
             return file.with_name(COMPARISON[0]) in present
         return name.endswith((*VIEWS, *CUTOUTS))
 
-    return [file for file in files if not is_own(file)]
+    return (file for file in files if not is_own(file))

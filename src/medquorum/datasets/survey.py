@@ -66,7 +66,7 @@ class Survey:
 
 def survey(entries: Sequence[Entry], progress: Progress) -> dict[str, Survey | MedquorumError]:
     """Each entry's survey by name, or why it has none."""
-    stamps = {entry.name: _stamp(entry) for entry in entries}
+    stamps = {entry.name: stamp_of(entry) for entry in entries}
     found: dict[str, Survey | MedquorumError] = {}
     with database(_cache(), _SCHEMA, 1) as cache:
         for name, key in stamps.items():
@@ -108,7 +108,7 @@ def _cache() -> Path:
     return home() / "cache" / "surveys-3.sqlite"
 
 
-def _stamp(entry: Entry) -> str:
+def stamp_of(entry: Entry) -> str:
     names = [drawing.naming() for drawing in entry.drawings]
     return f"{stamp(entry.files)} {entry.source.part} {entry.reading} {names}"
 

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -59,11 +60,16 @@ class Model:
         self.id = contents.id
         self.card = read_card(contents, path)
         self.substance = _substance(contents, self.card)
+        self._file = path.absolute()
         self._graphs = {
-            name: Graph(part, threads)
+            name: Graph(part, threads, gpu=True)
             for name, part in contents.parts.items()
             if name != archive.CARD
         }
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """It goes to Ray's workers as its signed file."""
+        return _received, (archive.read_file(self._file), self.path, self.id)
 
     @property
     def lineage(self) -> set[str]:
@@ -85,6 +91,14 @@ class Model:
         except MedquorumError as error:
             raise MedquorumError(f"Model {self.name} failed: {error}.") from error
         return opinion
+
+
+def _received(data: bytes, path: Path, admitted: str) -> Model:
+    """The sender has vetted the file and trusts its signer, so it only has to be that file."""
+    contents = archive.unpack(data, path)
+    if contents.id != admitted:
+        raise RefusedModelError(f"Refused {path}: it was replaced while in use. Run this again.")
+    return Model(contents, path, threads=1)
 
 
 def read_card(contents: Archive, path: Path) -> Card:

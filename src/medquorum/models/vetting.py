@@ -1,5 +1,6 @@
 """A model's first run happens in a child process, under limits of time and memory."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -43,7 +44,11 @@ def _trial(data: bytes, source: Path) -> str:
         model.seek(0)
         # -P keeps the working folder, where downloads lie, off the child's import path.
         command = [sys.executable, "-P", "-m", "medquorum.models.trial"]
-        child = psutil.Popen(command, stdin=model, stdout=answer, stderr=subprocess.DEVNULL)
+        # A GPU's memory could not be watched, and its driver's would count against the model.
+        on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": "-1"}
+        child = psutil.Popen(
+            command, stdin=model, stdout=answer, stderr=subprocess.DEVNULL, env=on_cpu
+        )
         deadline = time.monotonic() + MAX_SECONDS
         try:
             while child.poll() is None:

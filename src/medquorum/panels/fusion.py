@@ -1,6 +1,6 @@
 """Ways to turn the members' opinions into one mask, on the scan's own grid."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import cv2
 import numpy as np
@@ -45,7 +45,7 @@ def mean(opinions: Sequence[Opinion], shape: tuple[int, ...]) -> Array:
         )
         return average(planes, [1] * len(opinions), shape)
 
-    return _labelled(map(probability, range(len(opinions[0].outline))), shape)
+    return _labelled(map(probability, range(len(opinions[0].outline))))
 
 
 def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...], cut: float = 0.5) -> Array:
@@ -60,7 +60,7 @@ def quorum(opinions: Sequence[Opinion], shape: tuple[int, ...], cut: float = 0.5
         plane = average((opinion.outline[label] for opinion in opinions), weights, shape)
         return _likeliest(plane, cut) if outlines_assume_presence else plane
 
-    return _labelled(map(probability, range(len(opinions[0].outline))), shape, cut)
+    return _labelled(map(probability, range(len(opinions[0].outline))), cut)
 
 
 def presence(opinions: Sequence[Opinion]) -> Array | None:
@@ -138,10 +138,10 @@ def average(planes: Iterable[Array], weights: Sequence[float], shape: tuple[int,
     return sum(rest, first)
 
 
-def _labelled(planes: Iterable[Array], shape: tuple[int, ...], cut: float = 0.5) -> Array:
-    labels = np.zeros(shape, np.uint8)
-    best: Array | float = cut
-    for label, plane in enumerate(planes, 1):
-        np.copyto(labels, label, where=plane > best)
+def _labelled(planes: Iterator[Array], cut: float = 0.5) -> Array:
+    best = next(planes)
+    labels: Array = (best > cut).view(np.uint8)
+    for label, plane in enumerate(planes, 2):
+        np.copyto(labels, label, where=(plane > best) & (plane > cut))
         best = np.maximum(plane, best)
     return labels

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from medquorum.base import zips
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, walk
+from medquorum.base.packed import Packed
 from medquorum.base.text import listed
 from medquorum.scans.crop import Crop
 from medquorum.scans.grid import Grid
@@ -49,11 +50,11 @@ def as_folder(path: Path) -> Path | None:
     return path if path.is_dir() or (zips.is_zip(path) and path.is_file()) else None
 
 
-def files_in(folder: Path) -> tuple[list[Path], list[Problem]]:
+def files_in(folder: Path) -> tuple[Iterable[Path], list[Problem]]:
     """The files of a folder or archive, with those of the archives in it."""
     if zips.is_zip(folder):
         return zips.members(folder), []
-    files, problems = [], []
+    files, problems = Packed[Path](), []
     for file in walk(folder):
         if not zips.is_zip(file):
             files.append(file)
@@ -67,7 +68,7 @@ def files_in(folder: Path) -> tuple[list[Path], list[Problem]]:
             message = f"Skipped {file}: its files are beside it."
             problems.append(Problem(str(file), "skipped archive", message, "note"))
         else:
-            files += packed
+            files.extend(packed)
     return files, problems
 
 
@@ -77,11 +78,16 @@ def _is_unpacked(archive: Path, packed: Sequence[Path]) -> bool:
     return bool(names) and any(all((place / n).exists() for n in names) for place in places)
 
 
+def is_scan_file(file: Path) -> bool:
+    """Whether its name alone shows it to be a picture, a volume or a slide."""
+    return is_picture(file) or is_volume_file(file) or file.suffix.lower() in SLIDES
+
+
 def find_scans(files: Iterable[Path], *, named: bool = False) -> Found:
     """Files that the user `named` are tried as pictures, whatever their endings."""
     found, dicom = Found(), []
     for file in files:
-        if is_picture(file) or is_volume_file(file) or file.suffix.lower() in SLIDES:
+        if is_scan_file(file):
             found.scans.append(FileSource.of(file))
         elif file.name.upper() != "DICOMDIR" and _is_dicom(file):
             dicom.append(file)

@@ -24,7 +24,9 @@ def outlined(rgb: Array, labels: Array, colour: Colour | None = None) -> Array:
     """A copy of an RGB picture with each label's border drawn, in its own colour or one for all."""
     canvas = rgb.copy()
     thickness = max(1, round(min(labels.shape) / 220))
-    for label in range(1, int(labels.max(where=labels != UNLABELLED, initial=0)) + 1):
+    if (highest := int(labels.max())) == UNLABELLED:
+        highest = int(labels.max(where=labels != UNLABELLED, initial=0))
+    for label in range(1, highest + 1):
         region = (labels == label).view(np.uint8)
         contours, _ = cv2.findContours(region, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
         shade = colour or COLOURS[(label - 1) % len(COLOURS)]

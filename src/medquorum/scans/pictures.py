@@ -14,6 +14,7 @@ from medquorum.base.files import write_bytes
 from medquorum.base.zips import open_file, unreadable
 from medquorum.scans.grid import MAX_PIXELS, Array, check_size
 from medquorum.scans.names import FORMATS, is_picture
+from medquorum.scans.png import png_of
 from medquorum.scans.scan import Scan
 
 _FORMATS = ("PNG", "JPEG", "BMP", "TIFF")
@@ -64,4 +65,6 @@ def encoded(pixels: Array, suffix: str = ".png") -> bytes:
 
 def write_png(path: Path, pixels: Array) -> None:
     # Pictures can be made again, so they are not worth a wait for the disk.
-    write_bytes(path, encoded(pixels), durable=False)
+    write_bytes(
+        path, png_of(pixels) if pixels.dtype == np.uint8 else encoded(pixels), durable=False
+    )

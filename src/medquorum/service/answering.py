@@ -64,7 +64,7 @@ class Answerer:
         )
         sequences = self._panel.sequences if self._panel else None
         found, skipped = find_inputs([file or self._upload], self._upload, reading, sequences)
-        return found, [problem.message for problem in skipped]
+        return list(found), [problem.message for problem in skipped]
 
     def name_of(self, each: Input) -> str:
         name = each.source.name_in(self._upload)

@@ -66,10 +66,9 @@ def framing_of(recipe: Recipe, card: Card) -> Framing:
     """An earlier model's, for training it further."""
     first = next(step for step in card.steps if isinstance(step, Prepare | Slices))
     prepare = recipe.prepare(first.channels == 3)
-    size = next((step.size for step in card.steps if isinstance(step, Tiles)), None)
-    if size is None:
-        return Framing(prepare, prepare)
-    return Framing(prepare.model_copy(update={"size": size}), first)
+    if tiles := card.step(Tiles):
+        return Framing(prepare.model_copy(update={"size": tiles.size}), first)
+    return Framing(prepare, prepare)
 
 
 def choose_framing(recipe: Recipe, dataset: Dataset, cases: Sequence[Case]) -> Framing:

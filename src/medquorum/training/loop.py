@@ -92,8 +92,7 @@ class Loop:
         loss, accuracy = shards.backward(work, batch)
         if not math.isfinite(loss):
             raise MedquorumError(f"Training diverged at step {at.step}. Try another --seed.")
-        optimiser.step()
-        optimiser.zero_grad()
+        shards.descend(optimiser)
         return loss, accuracy
 
     def _forward(

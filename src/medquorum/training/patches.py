@@ -10,6 +10,7 @@ from medquorum.scans.grid import Array
 from medquorum.scans.scan import UNLABELLED
 from medquorum.training.framing import Framing
 from medquorum.training.samples import Sample, as_masks
+from medquorum.training.shelf import Shelf
 
 # This share of the samples is centred on a label, however little of the scans it fills.
 _AIMED = 0.4
@@ -19,7 +20,9 @@ _SPOTS = 2000
 class Patches:
     def __init__(self, dataset: Dataset, cases: Sequence[Case], framing: Framing) -> None:
         self._size, self._labels = framing.prepare.size, len(dataset.outlined_labels().names)
-        self._cases = list(each_case(lambda case: framing.planes(*dataset.load(case)), cases))
+        loaded = each_case(lambda case: framing.planes(*dataset.load(case)), cases)
+        with Shelf() as shelf:
+            self._cases = [(shelf.planes(planes), shelf.kept(labels)) for planes, labels in loaded]
         self._places: list[tuple[int, int]] = []
         self._spots: dict[int, list[tuple[int, Array]]] = {}
         for number, (_, labels) in enumerate(self._cases):

@@ -1,6 +1,7 @@
 """The default network as a panel's pupil: it learns the outlines, and how sure the gate was."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -20,7 +21,7 @@ from medquorum.training.framing import Framing
 from medquorum.training.job import Job, Trained
 from medquorum.training.recipes.quick import Quick, followed
 from medquorum.training.recipes.recipe import Traits
-from medquorum.training.samples import Pictures, Sample, sample_of
+from medquorum.training.samples import Pictures, Sample, sample_of, shelved
 from medquorum.training.session import Session
 from medquorum.training.teaching import Answer, Taught, answer, caution_of, lead_judge, unpacked
 from medquorum.training.trainer import exported, traits_of
@@ -30,6 +31,14 @@ _LEVELS_PER_ODDS, _EVEN = 6, 128
 # The panel also answers on altered pictures, which show more than a folder does, such as normal
 # tissue. Up to this many members, it gets one for every second step.
 _SMALL_PANEL, _STEPS_A_MINUTE, _MOST_ALTERED = 4, 400, 4000
+
+
+_Levels = TypeVar("_Levels", Array, torch.Tensor)
+
+
+def _as_odds(levels: _Levels) -> _Levels:
+    odds: _Levels = (levels - _EVEN) / _LEVELS_PER_ODDS
+    return odds
 
 
 class _Pupil(Quick):
@@ -49,8 +58,7 @@ class _Pupil(Quick):
         return picture, np.dstack([moved, np.broadcast_to(levels, moved.shape)])
 
     def taught(self, pictures: torch.Tensor, targets: torch.Tensor) -> dict[str, torch.Tensor]:
-        levels = 255 * targets.chunk(2, dim=1)[1][..., 0, 0]
-        return {"taught": (levels - _EVEN) / _LEVELS_PER_ODDS}
+        return {"taught": _as_odds(255 * targets.chunk(2, dim=1)[1][..., 0, 0])}
 
     def judged(
         self, outputs: dict[str, torch.Tensor], targets: torch.Tensor
@@ -70,7 +78,7 @@ def train_pupil(job: Job, dataset: Taught, framing: Framing) -> Trained:
         return picture, np.dstack([masks, np.broadcast_to(levels, masks.shape)])
 
     def odds_in(sample: Sample) -> Array:
-        return np.asarray((sample[1][0, 0, labels:].astype(float) - _EVEN) / _LEVELS_PER_ODDS)
+        return _as_odds(sample[1][0, 0, labels:].astype(float))
 
     def altered(number: int) -> Sample:
         random = np.random.default_rng([job.seed, number])
@@ -84,7 +92,7 @@ def train_pupil(job: Job, dataset: Taught, framing: Framing) -> Trained:
         return with_odds(scan, answer(panel, scan, force=True))
 
     def samples(cases: Sequence[Case]) -> list[Sample]:
-        return list(
+        return shelved(
             in_parallel(lambda c: with_odds(c.entry.scan(), dataset.answers[c.name]), cases)
         )
 
@@ -93,7 +101,7 @@ def train_pupil(job: Job, dataset: Taught, framing: Framing) -> Trained:
     planned = job.steps or _STEPS_A_MINUTE * (job.minutes or recipe.minutes)
     count = int(min(planned / 2 * min(1, _SMALL_PANEL / len(panel.members)), _MOST_ALTERED))
     extra = job.progress.over("Asking the panel again", in_parallel(altered, range(count)), count)
-    train = Pictures([*originals, *extra], labels)
+    train = Pictures([*originals, *shelved(extra)], labels)
     traits = traits_of(dataset, cases, framing, Pictures(originals, labels))
     passes = job.passes(framing.passes)
     network = session.run(prepare.channels, prepare, traits, train, [], passes)

@@ -1,4 +1,4 @@
-"""Cases held in memory at a recipe's size, and the batches drawn from them."""
+"""Cases held at a recipe's size, and the batches drawn from them."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from medquorum.models.steps import Prepare
 from medquorum.scans.grid import Array
 from medquorum.scans.resizing import resized
 from medquorum.scans.scan import UNLABELLED, Scan
+from medquorum.training.shelf import Shelf
 
 # A picture and its soft masks, each as rows × columns × channels from 0 to 255. There is a mask for
 # each label and, if part of the picture is unlabelled, a last one for that.
@@ -35,6 +36,11 @@ def sample_of(scan: Scan, labels: Array, count: int, prepare: Prepare) -> Sample
     return prepare.pixels(scan.imaged()), np.dstack(planes)
 
 
+def shelved(samples: Iterable[Sample]) -> list[Sample]:
+    with Shelf() as shelf:
+        return [(shelf.kept(picture), shelf.kept(masks)) for picture, masks in samples]
+
+
 class Pictures:
     def __init__(self, samples: list[Sample], labels: int) -> None:
         self.samples, self._labels = samples, labels
@@ -47,7 +53,7 @@ class Pictures:
             scan, mask = dataset.load(case)
             return sample_of(scan, mask.labels, labels, prepare)
 
-        return cls(list(each_case(load, cases)), labels)
+        return cls(shelved(each_case(load, cases)), labels)
 
     def __len__(self) -> int:
         return len(self.samples)

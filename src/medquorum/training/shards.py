@@ -21,6 +21,9 @@ Work = Callable[[nn.Module, int, Sequence[int]], tuple[torch.Tensor, float]]
 class Shards:
     def __init__(self, network: nn.Module, hardware: Hardware) -> None:
         self.networks = [network, *([_twin(network)] if hardware.device.type == "cpu" else [])]
+        self._scaler = hardware.scaler()
+        # It sets itself up on first use, which two threads must not do at once.
+        self._scaler.scale(torch.ones((), device=hardware.device))
         self._threads = max(1, hardware.threads // len(self.networks))
         self._pool = ThreadPoolExecutor(
             min(hardware.threads, len(self.networks)),
@@ -42,7 +45,8 @@ class Shards:
 
         def shard(number: int) -> tuple[float, float, Sequence[torch.Tensor]]:
             loss, accuracy = work(self.networks[number], number, batch[number::count])
-            return loss.item(), accuracy, torch.autograd.grad(loss / count, weights)
+            scaled = self._scaler.scale(loss / count)
+            return loss.item(), accuracy, torch.autograd.grad(scaled, weights)
 
         losses, accuracies, gradients = zip(*self._pool.map(shard, range(count)), strict=True)
         for weight, first, *rest in zip(weights, *gradients, strict=True):
@@ -51,6 +55,19 @@ class Shards:
                 first = torch.empty_like(weight).copy_(first)
             weight.grad = first.add_(rest[0]) if rest else first
         return sum(losses) / count, sum(accuracies) / count
+
+    def descend(self, optimiser: torch.optim.Optimizer) -> None:
+        """Step along the gradients, unless float16 overflowed: the scale then falls instead."""
+        sound = True
+        if self._scaler.is_enabled():
+            # The scaler's own step leaves skipping to a fused optimiser, which Muon only partly is.
+            self._scaler.unscale_(optimiser)
+            gradients = [w.grad for w in self.networks[0].parameters() if w.grad is not None]
+            sound = bool(nn.utils.get_total_norm(gradients).isfinite())
+            self._scaler.update()
+        if sound:
+            optimiser.step()
+        optimiser.zero_grad()
 
 
 def _twin(network: nn.Module) -> nn.Module:

@@ -77,7 +77,7 @@ def subgroups(
             found = summarise([_case_score(row, scoring.scores) for row in rows], groups)
         return {metric: own for metric, own in found.items() if metric in scoring.scores}
 
-    def place(value: str) -> tuple[bool, float, list[str]]:
+    def place(value: str) -> tuple[bool, float, str]:
         return value == _NOT_STATED, _number(value.split()[0]) or 0, natural_order(value)
 
     return [

@@ -64,16 +64,25 @@ def inherited(forebears: Sequence[Forebear], credits: Iterable[str] = ()) -> dic
     return {name: list(dict.fromkeys(filter(None, own))) for name, own in fields.items()}
 
 
+def modality_of(dataset: Dataset) -> str | None:
+    """As the files say, or else as the user does."""
+    found = next(filter(None, (case.survey.modality for case in dataset.cases)), None)
+    return found or stated_modality(dataset)
+
+
+def stated_modality(dataset: Dataset) -> str | None:
+    return as_name(dataset.choices.reading.modality or "").upper() or None
+
+
 def about_scans(dataset: Dataset, cases: Sequence[Case]) -> dict[str, Any]:
     """The fields that say what a model trained on these cases is for."""
     first = cases[0].survey
-    found = next(filter(None, (case.survey.modality for case in dataset.cases)), None)
     names = dataset.classes or dataset.outlined_labels().names
     surveys = [case.survey for case in dataset.cases if dataset.classes]
     sides = [math.sqrt(math.prod(s.shape) * math.prod(s.spacing)) for s in surveys if s.spacing]
     return {
         "task": dataset.task,
-        "modality": found or as_name(dataset.choices.reading.modality or "").upper() or None,
+        "modality": modality_of(dataset),
         "units": first.units,
         "sequences": [as_name(name) for name in first.sequences],
         "labels": [as_name(name) or ONE_LABEL for name in names],

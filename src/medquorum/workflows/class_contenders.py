@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,33 @@ class Call:
     status: str | None = None
     agreement: float | None = None
     unlike: bool = False
+
+    def plain(self) -> dict[str, Any]:
+        """As JSON can hold it."""
+        return vars(self) | {
+            "vote": (self.vote[0], _as_text(self.vote[1])),
+            "cutoffs": _as_text(self.cutoffs),
+            "parts": [(p.start, p.stop, v[0], _as_text(v[1])) for p, v in self.parts.items()],
+            "features": None if self.features is None else _as_text(self.features),
+        }
+
+    @classmethod
+    def of(cls, stored: dict[str, Any]) -> "Call":
+        fields: dict[str, Any] = stored | {
+            "vote": (stored["vote"][0], _as_array(stored["vote"][1])),
+            "cutoffs": _as_array(stored["cutoffs"]),
+            "parts": {range(*ends): (n, _as_array(own)) for *ends, n, own in stored["parts"]},
+            "features": stored["features"] and _as_array(stored["features"]),
+        }
+        return cls(**fields)
+
+
+def _as_text(values: Array) -> list[str]:
+    return [values.dtype.str, values.tobytes().hex()]
+
+
+def _as_array(text: Sequence[str]) -> Array:
+    return np.frombuffer(bytearray.fromhex(text[1]), text[0])
 
 
 class ClassVoting:

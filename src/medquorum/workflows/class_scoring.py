@@ -17,7 +17,7 @@ from medquorum.reports.evaluation import Example, Illustrations, Scores
 from medquorum.reports.page import thumbnail
 from medquorum.scans.grid import Array
 from medquorum.workflows.class_contenders import Call, ClassTable, ClassVoting, Vote
-from medquorum.workflows.scoring import Scoring, each_scored
+from medquorum.workflows.scoring import HERE, Scorer, Scoring, each_scored
 
 _MISTAKES, _MAPPED = 8, 1000
 
@@ -28,14 +28,16 @@ def score_classes(
     contender: ClassVoting | ClassTable,
     positive: int | None,
     progress: Progress,
+    scorer: Scorer = HERE,
 ) -> Scoring:
     labels, mapped = dataset.classes, {case.name for case in some(cases, _MAPPED)}
 
-    def score(case: Case) -> tuple[Case, Call]:
+    def score(case: Case) -> dict[str, Any]:
         call = contender.call(case)
-        return case, call if case.name in mapped else replace(call, features=None)
+        return (call if case.name in mapped else replace(call, features=None)).plain()
 
-    scored, failures = each_scored(score, cases, progress)
+    outcomes, failures = each_scored(score, cases, progress, scorer, lambda c: c.name in mapped)
+    scored = [(case, Call.of(plain)) for case, plain in outcomes]
     cases, calls = [case for case, _ in scored], [call for _, call in scored]
     truth, groups = dataset.class_numbers(cases), [case.group for case in cases]
     rows = [_row(case, call, labels) for case, call in scored]

@@ -4,8 +4,8 @@ import hashlib
 import json
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any, Unpack
@@ -24,9 +24,22 @@ from medquorum.metrics.ranking import Ranking, rank
 from medquorum.reports.comparison import Comparison, write_comparison
 from medquorum.reports.page import check_replaceable
 from medquorum.workflows.measured import measured_training
+from medquorum.workflows.spreading import Ray, ray_address, spreading
 
 COLOUR = "colour only"
 _SHARE = "share"
+
+
+@dataclass(frozen=True)
+class _Run:
+    """One training. Its scores are kept in `record`."""
+
+    recipe: str
+    setting: str
+    fold: int
+    arguments: dict[str, Any]
+    sides: dict[str, str]
+    record: Path
 
 
 def compare(
@@ -43,6 +56,7 @@ def compare(
     positive: str | None = None,
     where: Where = (),
     seed: int = 0,
+    ray: Ray = None,
     progress: Progress = SILENT,
     **options: Unpack[Options],
 ) -> Comparison:
@@ -51,7 +65,7 @@ def compare(
 
     folder, names = Path(output), list(dict.fromkeys(names_in(recipes)))
     check_replaceable(*(folder / name for name in COMPARISON))
-    swept, values = _sweep(sweep)
+    (swept, values), address = _sweep(sweep), ray_address(ray)
     if not names or folds < (1 if swept == _SHARE or share else 2):
         raise MedquorumError("Give at least one --recipe, and at least 2 --folds.")
     choices = Choices.of(options)
@@ -71,8 +85,6 @@ def compare(
         [case.entry.facts.label for case in cases],
     ]
 
-    rows: dict[tuple[str, str, int], dict[str, Any]] = {}
-    problems, resumed = list(dataset.left_out), 0
     plans = [
         (value, fold, sides)
         for value in values
@@ -80,28 +92,32 @@ def compare(
             _splits(cases, folds, value if swept == _SHARE else str(share or ""), seed), 1
         )
     ]
-    runs = list(product(plans, names))
-    for (value, fold, sides), name in progress.over("Comparing", runs, len(runs)):
-        setting = f"{swept}={value}" if swept else ""
+    runs = []
+    for (value, fold, sides), name in product(plans, names):
         arguments = shared | {"recipe": name, "settings": settings[value]}
         key = json.dumps([arguments, sides, contents], default=str).encode()
         record = folder / ".runs" / f"{hashlib.sha256(key).hexdigest()[:32]}.json"
-        resumed += record.exists()
-        if not record.exists():
-            progress.say(" ".join(filter(None, ["Training", name, setting, f"on fold {fold}."])))
-            try:
-                write_json(record, _trained(arguments, sides))
-            except MedquorumError as error:
-                problems.append(
-                    Problem("", "not trained", f"{name} {setting} on fold {fold}: {error}")
-                )
-                continue
-        found = json.loads(record.read_bytes())
+        runs.append(_Run(name, f"{swept}={value}" if swept else "", fold, arguments, sides, record))
+    waiting = [run for run in runs if not run.record.exists()]
+    problems = list(dataset.left_out)
+    with spreading(address, [Path(data)]) as spread:
+        outcomes = spread(_trained, _announced(waiting, progress), len(waiting), "whole")
+        for run, outcome in progress.over(
+            "Comparing", zip(waiting, outcomes, strict=True), len(waiting)
+        ):
+            if isinstance(outcome, Problem):
+                problems.append(outcome)
+            else:
+                write_json(run.record, outcome)
+
+    rows: dict[tuple[str, str, int], dict[str, Any]] = {}
+    for run in (run for run in runs if run.record.exists()):
+        found = json.loads(run.record.read_bytes())
         scores, colour = found.pop("scores"), found.pop("colour")
-        place = {"setting": setting, "fold": fold}
-        rows[name, setting, fold] = {"recipe": name, **place, **scores, **found}
+        place = {"setting": run.setting, "fold": run.fold}
+        rows[run.recipe, run.setting, run.fold] = {"recipe": run.recipe, **place, **scores, **found}
         if colour:
-            rows[COLOUR, setting, fold] = {"recipe": COLOUR, **place, **colour}
+            rows[COLOUR, run.setting, run.fold] = {"recipe": COLOUR, **place, **colour}
     if not rows:
         raise MedquorumError(f"No recipe could be trained. {problems[-1].message}")
 
@@ -116,7 +132,7 @@ def compare(
         energy="CodeCarbon's estimate" if tracked else "not given: install 'medquorum[energy]'",
         rows=table,
         ranking=_ranking(table, metric),
-        resumed=resumed,
+        resumed=len(runs) - len(waiting),
         problems=problems,
     )
     write_comparison(folder, comparison)
@@ -147,13 +163,23 @@ def _splits(cases: Sequence[Case], folds: int, share: str, seed: int) -> list[di
     return splits
 
 
-def _trained(arguments: dict[str, Any], sides: dict[str, str]) -> dict[str, Any]:
+def _announced(runs: Sequence[_Run], progress: Progress) -> Iterator[_Run]:
+    for run in runs:
+        words = ["Training", run.recipe, run.setting, f"on fold {run.fold}."]
+        progress.say(" ".join(filter(None, words)))
+        yield run
+
+
+def _trained(run: _Run) -> dict[str, Any] | Problem:
     with tempfile.TemporaryDirectory() as scratch:
-        table = Path(scratch, "split.csv")
-        write_csv(
-            table, ["image", "split"], ({"image": f"./{n}", "split": s} for n, s in sides.items())
-        )
-        return measured_training(arguments | {"split": table, "output": Path(scratch, "model.mqm")})
+        table, model = Path(scratch, "split.csv"), Path(scratch, "model.mqm")
+        rows = ({"image": f"./{name}", "split": side} for name, side in run.sides.items())
+        try:
+            write_csv(table, ["image", "split"], rows)
+            return measured_training(run.arguments | {"split": table, "output": model})
+        except MedquorumError as error:
+            message = f"{run.recipe} {run.setting} on fold {run.fold}: {error}"
+            return Problem("", "not trained", message)
 
 
 def _ranking(rows: Sequence[dict[str, Any]], metric: str) -> Ranking | None:

@@ -1,6 +1,7 @@
 """`evaluate`: score a panel, or answers made elsewhere, on cases that no member has used."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,9 @@ from medquorum.workflows.contenders import (
     matched,
 )
 from medquorum.workflows.outline_scoring import score_outlines
-from medquorum.workflows.scoring import Scoring
+from medquorum.workflows.score_cache import open_score_cache
+from medquorum.workflows.scoring import Scorer, Scoring
+from medquorum.workflows.spreading import Ray, ray_address, spreading
 
 # A panel, or where its answers lie.
 Side = Panel | Path
@@ -52,17 +55,18 @@ def evaluate(
     positive: str | None = None,
     where: Where = (),
     split: PathLike | None = None,
+    ray: Ray = None,
     progress: Progress = SILENT,
     **options: Unpack[Options],
 ) -> Evaluation:
-    """Score on each scan's own grid. With `output`, write the report there too.
+    """Score on each scan's own grid. With `output`, write the report there too, and resume.
 
     `against` is a model, or answers like `predictions`. `by` names columns to form subgroups by.
     `share` adds a signed summary to the report.
     """
     if (models is None) == (predictions is None):
         raise MedquorumError("Give either a model with -m, or masks or classes with --predictions.")
-    folder = Path(output) if output else None
+    folder, address = Path(output) if output else None, ray_address(ray)
     if folder:
         check_replaceable(*(folder / name for name in (*REPORT, *[SUMMARY] * share)))
     elif share:
@@ -103,10 +107,21 @@ def evaluate(
         name: groups_by(dataset, cases, name) for name in ([by] if isinstance(by, str) else by)
     }
     positive = positive or next((each.positive for each in panels), None)
-    ours, about, scoring = _scored(own, dataset, cases, positive, progress)
+    with spreading(address, [Path(data), *(s for s in sides if isinstance(s, Path))]) as spread:
+
+        def scored(name: str, side: Side) -> tuple[Dataset, int | None, Scoring]:
+            remembering = (
+                open_score_cache(folder, name, (side.id, side.labels, [m.id for m in side.members]))
+                if folder and isinstance(side, Panel)
+                else nullcontext()
+            )
+            with remembering as cache:
+                return _scored(side, dataset, cases, positive, progress, Scorer(spread, cache))
+
+        ours, about, scoring = scored("own", own)
+        theirs = None if rival is None else scored("rival", rival)[2]
     comparison, failures = None, scoring.failures
-    if rival is not None:
-        theirs = _scored(rival, dataset, cases, positive, progress)[2]
+    if rival is not None and theirs is not None:
         comparison = _compared(rival, theirs, *differences(scoring, theirs, ours.classes, about))
         failures = list(dict.fromkeys(failures + theirs.failures))
 
@@ -177,7 +192,12 @@ def _opened(
 
 
 def _scored(
-    side: Side, dataset: Dataset, cases: list[Case], positive: str | None, progress: Progress
+    side: Side,
+    dataset: Dataset,
+    cases: list[Case],
+    positive: str | None,
+    progress: Progress,
+    scorer: Scorer,
 ) -> tuple[Dataset, int | None, Scoring]:
     """The dataset with its labels matched to this side's, the positive class, and the scores."""
     if isinstance(side, Panel):
@@ -186,10 +206,10 @@ def _scored(
         caller = ClassVoting(side) if isinstance(side, Panel) else ClassTable(side, cases, dataset)
         dataset = caller.dataset if isinstance(caller, ClassTable) else dataset
         about = dataset.positive(positive)
-        return dataset, about, score_classes(dataset, cases, caller, about, progress)
+        return dataset, about, score_classes(dataset, cases, caller, about, progress, scorer)
     contender = Voting(side) if isinstance(side, Panel) else MaskFolder(side, cases, dataset)
     dataset = contender.dataset if isinstance(contender, MaskFolder) else dataset
-    return dataset, None, score_outlines(dataset, cases, contender, progress, by_slice=True)
+    return dataset, None, score_outlines(dataset, cases, contender, progress, scorer, by_slice=True)
 
 
 def _compared(rival: Side, scoring: Scoring, cases: int, gaps: Scores) -> Against:

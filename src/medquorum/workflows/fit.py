@@ -157,15 +157,15 @@ def _examined(
     dataset = dataset.for_labels(alignment.labels)
     if not dataset.classes:
 
-        def sheet(case: Case) -> tuple[Case, Sheet]:
+        def sheet(case: Case) -> Sheet:
             scan, mask = dataset.load(case)
-            return case, Sheet.of(scan, mask, opinions(scan), case.normal)
+            return Sheet.of(scan, mask, opinions(scan), case.normal)
 
         sheets, failures = each_scored(sheet, cases, progress)
         return OutlineExam([own for _, own in sheets]), [case for case, _ in sheets], failures
 
-    def shares(case: Case) -> tuple[Case, list[tuple[Array, Array]]]:
-        return case, [(each.probabilities, each.cutoffs) for each in opinions(case.entry.scan())]
+    def shares(case: Case) -> list[tuple[Array, Array]]:
+        return [(each.probabilities, each.cutoffs) for each in opinions(case.entry.scan())]
 
     answers, failures = each_scored(shares, cases, progress)
     cases = [case for case, _ in answers]

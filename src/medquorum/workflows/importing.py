@@ -122,10 +122,9 @@ def import_model(
             "answers before you share it."
         )
     looks = list(each_case(lambda case: look_of(case.entry.scan().imaged()), cases))
-    modality = cases[0].survey.modality or as_name(choices.reading.modality or "").upper()
     card = card.model_copy(
         update={
-            "modality": modality or None,
+            "modality": cards.modality_of(dataset),
             "held_out": scores,
             "looks": Looks.of(looks) if len(looks) >= _ENOUGH_FOR_LOOKS else None,
         }

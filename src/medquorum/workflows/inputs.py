@@ -2,22 +2,25 @@
 
 import os
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import compress
+from functools import cached_property
+from itertools import chain, compress
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.machine import in_parallel
+from medquorum.base.packed import Packed
 from medquorum.base.zips import is_zip
 from medquorum.datasets.catalogue import list_folder
-from medquorum.datasets.layouts import match
+from medquorum.datasets.layouts import scans_among
 from medquorum.datasets.sequences import stacked
 from medquorum.scans.drawings.pictures import looks_like_mask
 from medquorum.scans.drawings.volumes import looks_like_label_volume
 from medquorum.scans.finding import Found, Reading, as_folder, find_scans, no_scan
 from medquorum.scans.names import stem_of
 from medquorum.scans.scan import Scan
+from medquorum.scans.slides import is_slide
 from medquorum.scans.source import FileSource, Source
 
 
@@ -26,6 +29,10 @@ class Input:
     source: Source
     name: str
     reading: Reading
+
+    @property
+    def is_large(self) -> bool:
+        return self.source.is_volume or is_slide(self.source.path)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -40,8 +47,21 @@ class _Unreadable(Source):
 
 @dataclass
 class _Batch:
-    readings: dict[Source, Reading] = field(default_factory=dict)
+    """`given` has the scans of each path, since results come in the order of their inputs."""
+
+    paths: Sequence[Path]
+    given: dict[int, Packed[tuple[Source, Reading]]] = field(default_factory=dict)
     skipped: list[Problem] = field(default_factory=list)
+
+    @cached_property
+    def _order(self) -> dict[Path, int]:
+        return {path: place for place, path in enumerate(self.paths)}
+
+    def add(self, source: Source, reading: Reading) -> None:
+        file = source.files[0]
+        holders = chain([file], file.parents) if len(self.paths) > 1 else ()
+        place = next((self._order[each] for each in holders if each in self._order), 0)
+        self.given.setdefault(place, Packed()).append((source, reading))
 
     def note(self, found: Found, reading: Reading) -> None:
         for problem in found.problems:
@@ -54,14 +74,20 @@ class _Batch:
             self.skipped.append(Problem(str(header.file), "skipped series", message, "note"))
 
     def fail(self, file: Path, message: str, reading: Reading) -> None:
-        self.readings[_Unreadable(path=file, files=(file,), is_volume=False, message=message)] = (
-            reading
-        )
+        self.add(_Unreadable(path=file, files=(file,), is_volume=False, message=message), reading)
+
+    def unique(self) -> Iterator[tuple[Source, Reading]]:
+        seen = set()
+        for place in sorted(self.given):
+            for source, reading in self.given[place]:
+                if (key := f"{_absolute(source.path)}\0{source.part}") not in seen:
+                    seen.add(key)
+                    yield source, reading
 
 
 def find_inputs(
     paths: Sequence[Path], output: Path, reading: Reading, sequences: Sequence[str] | None
-) -> tuple[list[Input], list[Problem]]:
+) -> tuple[Packed[Input], list[Problem]]:
     """Files as given, and folders' scans without their masks; and what was passed over.
 
     Sub-folders are mirrored. Sequences are joined unless `sequences` is None.
@@ -70,14 +96,15 @@ def find_inputs(
         raise MedquorumError(
             f"{paths[0] if paths else 'The input'} does not exist. Check the name."
         )
-    batch = _Batch()
+    batch = _Batch(paths)
     named = find_scans([path for path in paths if not as_folder(path)], named=True)
     scans = named.scans
     if sequences is not None:
         scans = stacked(
             {f"{n}/{each.path.name}": each for n, each in enumerate(scans)}, {}, sequences
         )
-    batch.readings |= dict.fromkeys(scans, reading)
+    for source in scans:
+        batch.add(source, reading)
     batch.note(named, reading)
     for path in filter(as_folder, paths):
         try:
@@ -86,17 +113,13 @@ def find_inputs(
             if len(paths) == 1 or not is_zip(path):
                 raise
             batch.fail(path, str(error), reading)
-    if not batch.readings:
+    if not batch.given:
         raise MedquorumError(f"There is nothing to predict. {batch.skipped[0].message}")
 
-    order = {path: place for place, path in enumerate(paths)}
-    unique: dict[tuple[Path, str], Source] = {}
-    for source in sorted(batch.readings, key=lambda source: _place_in(order, source)):
-        unique.setdefault((_absolute(source.path), source.part), source)
-    sources = list(unique.values())
-    names = _unique_names(_relative_names(sources, paths))
-    inputs = [Input(s, name, batch.readings[s]) for s, name in zip(sources, names, strict=True)]
-    return inputs, batch.skipped
+    unique = Packed(batch.unique())
+    names = _unique_names(Packed(_relative_names(unique, paths)))
+    inputs = (Input(s, name, own) for (s, own), name in zip(unique, names, strict=True))
+    return Packed(inputs), batch.skipped
 
 
 def _add_folder(
@@ -107,19 +130,20 @@ def _add_folder(
     if not sources and not listing.found.problems:
         raise MedquorumError(no_scan(path, listing.found))
     certain = {name for name, source in sources.items() if not isinstance(source, FileSource)}
-    scans = match(list(sources), scans=certain).masks_of
+    scans = list(scans_among(sources, scans=certain))
     # A name such as p1_lesion.png suggests a mask, but only the pixels can say so.
-    others = [name for name in sources if name not in scans]
+    others = list(sources.keys() - scans) if len(scans) < len(sources) else []
     masks = set(compress(others, in_parallel(lambda name: _is_mask(sources[name]), others)))
     if masks and len(masks) == len(sources):
         raise MedquorumError(f"{path} holds only masks. Give the folder of scans.")
-    facts, unusable = listing.facts(list(scans), use_tables=not reading.pixel_size)
     # A table only adds millimetres here.
+    tabled = listing.tables and not reading.pixel_size
+    facts, unusable = listing.facts(scans) if tabled else ({}, [])
     batch.skipped += [replace(problem, effect="note") for problem in unusable]
     for name, source in sources.items():
         if name not in masks:
             size = facts[name].pixel_size if name in facts else None
-            batch.readings[source] = listing.reading(source, reading, size)
+            batch.add(source, listing.reading(source, reading, size))
     batch.note(listing.found, reading)
 
 
@@ -127,29 +151,23 @@ def _is_mask(source: Source) -> bool:
     return (looks_like_label_volume if source.is_volume else looks_like_mask)(source.path)
 
 
-def _place_in(order: dict[Path, int], source: Source) -> int:
-    """Results come in the order in which their inputs were given."""
-    file = source.files[0]
-    return order[file] if file in order else next((order[p] for p in file.parents if p in order), 0)
-
-
-def _relative_names(sources: Sequence[Source], paths: Sequence[Path]) -> list[str]:
+def _relative_names(
+    scans: Iterable[tuple[Source, Reading]], paths: Sequence[Path]
+) -> Iterator[str]:
     """Each source's path below the folder that all inputs share."""
     folders = [_absolute(p if p.is_dir() else p.parent) for p in paths if p.exists()]
     one_drive = len({folder.anchor for folder in folders}) == 1
     top = Path(os.path.commonpath(folders)) if one_drive else None
-    archives = {source: _archive_of(source) for source in sources}
-    sharing = Counter(archives.values())
-    names = []
-    for source, archive in archives.items():
+    sharing = Counter(_archive_of(source) for source, _ in scans)
+    for source, _ in scans:
+        archive = _archive_of(source)
         # An archive of one scan is that scan.
         alone = archive is not None and sharing[archive] == 1
         path = _absolute(archive if archive and alone else source.path)
         below = path.relative_to(top if top and path.is_relative_to(top) else path.anchor)
         *above, last = below.parts or [path.name]
         last += f"#{source.part}" if source.part and not alone else ""
-        names.append("/".join([*(map(stem_of, above) if archive else above), last]))
-    return names
+        yield "/".join([*(map(stem_of, above) if archive else above), last])
 
 
 def _archive_of(source: Source) -> Path | None:
@@ -163,16 +181,15 @@ def _absolute(path: Path) -> Path:
     return Path(os.path.abspath(path))  # noqa: PTH100
 
 
-def _unique_names(paths: Sequence[str]) -> list[str]:
+def _unique_names(paths: Iterable[str]) -> Iterator[str]:
     """Unique even on a disk that ignores letter case."""
-    stems = [stem_of(path) for path in paths]
-    shared = Counter(stem.casefold() for stem in stems)
+    stems = Counter(stem_of(path).casefold() for path in paths)
+    shared = {stem for stem, count in stems.items() if count > 1}
+    del stems
     taken: set[str] = set()
-    names = []
-    for path, stem in zip(paths, stems, strict=True):
-        name = stem if shared[stem.casefold()] == 1 else path
+    for path in paths:
+        name = path if (stem := stem_of(path)).casefold() in shared else stem
         while name.casefold() in taken:
             name += "_"
         taken.add(name.casefold())
-        names.append(name)
-    return names
+        yield name

@@ -1,7 +1,7 @@
 """Scoring outlines, each on its scan's own grid."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from medquorum.base.machine import in_parallel
@@ -10,7 +10,7 @@ from medquorum.datasets.dataset import Case, Dataset
 from medquorum.metrics.scoring import CaseScore, score_case, score_slices, summarise
 from medquorum.reports.evaluation import Example, Illustrations, Scores
 from medquorum.workflows.contenders import Contender
-from medquorum.workflows.scoring import Scoring, each_scored
+from medquorum.workflows.scoring import HERE, Scorer, Scoring, each_scored
 
 _EXAMPLES = 4
 
@@ -26,12 +26,21 @@ class _Scored:
     unlike: bool
     slices: dict[int, CaseScore]
 
+    @classmethod
+    def of(cls, case: Case, plain: dict[str, Any]) -> "_Scored":
+        members, growth = ([CaseScore(**each) for each in plain[n]] for n in ("members", "growth"))
+        slices = {index: CaseScore(**each) for index, each in plain["slices"]}
+        return cls(
+            case, CaseScore(**plain["score"]), members, growth, slices=slices, **plain["about"]
+        )
+
 
 def score_outlines(
     dataset: Dataset,
     cases: Sequence[Case],
     contender: Contender,
     progress: Progress,
+    scorer: Scorer = HERE,
     *,
     by_slice: bool = False,
 ) -> Scoring:
@@ -46,24 +55,22 @@ def score_outlines(
     def summed(scores: Sequence[CaseScore], groups: Sequence[int]) -> Scores:
         return apt(summarise(scores, groups))
 
-    def score(case: Case) -> _Scored:
-        scan, truth = dataset.load(case)
+    # The other cases need not travel with each one.
+    reader = replace(dataset, cases=[], everything=[], problems=[])
+
+    def score(case: Case) -> dict[str, Any]:
+        scan, truth = reader.load(case)
         answers = contender.answers(case, scan)
         distinct = {answers.mask, *answers.members, *answers.growth}
-        scores = {mask: score_case(truth, mask, labels, in_mm) for mask in distinct}
-        members, growth = (
-            [scores[m] for m in masks] for masks in (answers.members, answers.growth)
-        )
-        return _Scored(
-            case,
-            scores[answers.mask],
-            members,
-            growth,
-            answers.agreement,
-            answers.status,
-            answers.unlike,
-            score_slices(truth, answers.mask, labels) if by_slice and scan.is_volume else {},
-        )
+        scores = {mask: vars(score_case(truth, mask, labels, in_mm)) for mask in distinct}
+        slices = score_slices(truth, answers.mask, labels) if by_slice and scan.is_volume else {}
+        return {
+            "score": scores[answers.mask],
+            "members": [scores[mask] for mask in answers.members],
+            "growth": [scores[mask] for mask in answers.growth],
+            "about": {name: getattr(answers, name) for name in ("agreement", "status", "unlike")},
+            "slices": [(index, vars(own)) for index, own in slices.items()],
+        }
 
     def example(each: _Scored) -> Example:
         scan, truth = dataset.load(each.case)
@@ -76,7 +83,9 @@ def score_outlines(
             {title: list(in_parallel(example, own, large=True)) for title, own in chosen}, {}
         )
 
-    scored, failures = each_scored(score, cases, progress)
+    terms = (dataset.labels, dataset.choices.undrawn, in_mm, by_slice)
+    outcomes, failures = each_scored(score, cases, progress, scorer, lambda case: terms)
+    scored = [_Scored.of(*each) for each in outcomes]
     groups = [each.case.group for each in scored]
     slices = [(each.case, *pair) for each in scored for pair in each.slices.items()]
     per_slice = summed([own for *_, own in slices], [case.group for case, *_ in slices])

@@ -105,7 +105,8 @@ class Outputs:
 
     def _outline(self, each: Input, files: list[Path]) -> tuple[Result | Verdict, Row]:
         result = self.panel.outline(each.reading.scan(each.source), force=self.force)
-        list(in_parallel(partial(_write, result), files))
+        # For a picture, starting threads would take longer than the writing.
+        list((in_parallel if each.is_large else map)(partial(_write, result), files))
         return result, {
             "mask": files[0].relative_to(self.folder).as_posix(),
             "label": result.label,

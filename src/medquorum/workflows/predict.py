@@ -1,13 +1,15 @@
 """`predict`: masks, overlays and measurements for files and folders, streamed and resumable."""
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, as_paths, check_writable
-from medquorum.base.machine import in_parallel, reuse_freed_memory
+from medquorum.base.machine import reuse_freed_memory
+from medquorum.base.packed import Packed
 from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import listed
 from medquorum.base.zips import exists
@@ -19,10 +21,10 @@ from medquorum.reports.wording import in_brief
 from medquorum.scans.crop import Crop
 from medquorum.scans.finding import Reading
 from medquorum.scans.scan import check_pixel_size
-from medquorum.scans.slides import is_slide
 from medquorum.workflows.inputs import Input, find_inputs
 from medquorum.workflows.journal import Journal, Record, Row, open_journal
 from medquorum.workflows.outputs import FORMATS, Outputs
+from medquorum.workflows.spreading import Ray, Spread, ray_address, spreading
 
 
 @dataclass(frozen=True)
@@ -30,18 +32,26 @@ class Predictions:
     """One row per input, as in `table`. `resumed` of them were there from an earlier run.
 
     `skipped` lists the files that hold no scan, such as scouts, plans and reports. `notes` say
-    why any member had no vote.
+    why any member had no vote. `each_row` goes through the rows without a list of them all.
     """
 
     table: Path
-    rows: list[Row]
+    each_row: Packed[Row] = field(repr=False)
     resumed: int
     skipped: list[Problem]
     notes: list[str]
 
+    @cached_property
+    def rows(self) -> list[Row]:
+        return list(self.each_row)
+
     @property
     def failed(self) -> list[Row]:
-        return [row for row in self.rows if row["status"] == "failed"]
+        return [row for row in self.each_row if row["status"] == "failed"]
+
+    def document(self) -> dict[str, object]:
+        names = ("table", "rows", "resumed", "skipped", "notes")
+        return {name: getattr(self, name) for name in names}
 
 
 def predict(
@@ -57,11 +67,13 @@ def predict(
     label_map: GivenMap = None,
     force: bool = False,
     tile_mm: float | None = None,
+    ray: Ray = None,
     progress: Progress = SILENT,
 ) -> Predictions:
     """Outline or classify every scan. A second call does only what has changed since the first."""
     output = Path(output)
     table = output / "results.csv"
+    address = ray_address(ray)
     check_pixel_size(pixel_size)
     if tile_mm is not None and not 0 < tile_mm < 1000:
         raise MedquorumError(f"--tile-mm must be a width above 0 mm, not {tile_mm}.")
@@ -79,77 +91,97 @@ def predict(
     if wanted and panel.task == "classify":
         raise MedquorumError(f"--format {wanted[0]} needs a model that outlines. Leave it out.")
     panel.label_map.check_used((own, m.name) for m in panel.members for own in m.card.labels)
-    found, skipped = find_inputs(as_paths(inputs), output, reading, panel.sequences)
+    paths = as_paths(inputs)
+    found, skipped = find_inputs(paths, output, reading, panel.sequences)
     for line in in_brief(skipped):
         progress.say(line)
     reuse_freed_memory()
     outputs = Outputs(panel, output, force, tile_mm, wanted)
 
-    with open_journal(output) as journal:
+    with open_journal(output) as journal, spreading(address, [*paths, output / JOURNAL]) as spread:
         if kept := journal.keep_if_edited(table):
             progress.say(f"Your edited {table.name} is kept as {kept}.")
         journal.forget_failures()
-        found = _apart_from_earlier(found, journal)
-        stamps = {each.name: outputs.stamp(each) for each in found}
-        done, blocked = _settled(found, stamps, journal, outputs)
-        rows = done | blocked
-        waiting = [each for each in found if each.name not in rows]
-        for each in waiting:
-            journal.note(each.name, Record(each.source.path.absolute()))
+        plan = _Plan(outputs, journal)
+        for each in _apart_from_earlier(found, journal):
+            plan.add(each)
         journal.commit()
-
         try:
-            results = in_parallel(
-                lambda each: (each, outputs.make(each)),
-                waiting,
-                large=any(each.source.is_volume or is_slide(each.source.path) for each in waiting),
-            )
-            for each, row in progress.over("Predicting", results, len(waiting)):
-                rows[each.name] = row
-                kept_row = row | {"labels": panel.labels}
-                record = Record(
-                    each.source.path.absolute(),
-                    stamps[each.name] if row["status"] != "failed" else None,
-                    kept_row,
-                )
-                journal.note(each.name, record)
+            rows = Packed(plan.rows(spread, progress))
         finally:
-            journal.write_table(table, outputs.columns, blocked.values())
-    return Predictions(table, [rows[each.name] for each in found], len(done), skipped, panel.notes)
+            journal.write_table(table, outputs.columns, plan.blocked)
+    return Predictions(table, rows, plan.resumed, skipped, panel.notes)
 
 
-def _apart_from_earlier(found: list[Input], journal: Journal) -> list[Input]:
+def _apart_from_earlier(found: Iterable[Input], journal: Journal) -> Iterator[Input]:
     """Number any name under which an earlier run keeps the results of another picture."""
 
     def is_free(name: str, path: Path) -> bool:
         known = journal.find(name)
-        return not known or not exists(known.source) or known.source.resolve() == path.resolve()
+        if not known or known.source == path.absolute():
+            return True
+        return not exists(known.source) or known.source.resolve() == path.resolve()
 
-    taken = {each.name.casefold() for each in found}
-    renamed = []
+    taken: set[str] = set()
     for each in found:
         if not is_free(each.name, each.source.path):
+            taken = taken or {other.name.casefold() for other in found}
             names = (f"{each.name}-{number}" for number in count(2))
             name = next(
                 n for n in names if n.casefold() not in taken and is_free(n, each.source.path)
             )
             taken.add(name.casefold())
             each = replace(each, name=name)
-        renamed.append(each)
-    return renamed
+        yield each
 
 
-def _settled(
-    found: list[Input], stamps: dict[str, str], journal: Journal, outputs: Outputs
-) -> tuple[dict[str, Row], dict[str, Row]]:
-    """Rows by name of the inputs that are done, and of those with a user's file in their way."""
-    done, blocked = {}, {}
-    for each in found:
-        known, files = journal.find(each.name), outputs.files(each)
+class _Plan:
+    """Which inputs are done, which have a user's file in their way, and which are to do."""
+
+    def __init__(self, outputs: Outputs, journal: Journal) -> None:
+        self._outputs, self._journal = outputs, journal
+        # For each input, its row or else its name, file and stamp.
+        self._steps = Packed[Row | tuple[str, str, str]]()
+        self._waiting = Packed[Input]()
+        self._large = False
+        self.blocked = Packed[Row]()
+        self.resumed = 0
+
+    def add(self, each: Input) -> None:
+        outputs, source = self._outputs, each.source.path.absolute()
+        known, files, stamp = (
+            self._journal.find(each.name),
+            outputs.files(each),
+            outputs.stamp(each),
+        )
         present = [file for file in files if file.exists()]
         if present and not known:
             message = f"{present[0]} was not made by predict. Choose another output folder."
-            blocked[each.name] = outputs.failure(each, message)
-        elif known and known.row and known.stamp == stamps[each.name] and present == files:
-            done[each.name] = {column: known.row.get(column) for column in outputs.columns}
-    return done, blocked
+            self.blocked.append(row := outputs.failure(each, message))
+            self._steps.append(row)
+        elif known and known.row and known.stamp == stamp and present == files:
+            self._steps.append({column: known.row.get(column) for column in outputs.columns})
+            self.resumed += 1
+        else:
+            # Claimed first, so that after a stop its files are known to be ours.
+            self._journal.note(each.name, Record(source))
+            self._steps.append((each.name, str(source), stamp))
+            self._waiting.append(each)
+            self._large = self._large or each.is_large
+
+    def rows(self, spread: Spread, progress: Progress) -> Iterator[Row]:
+        """Only this process writes to the journal, so a result that Ray made twice counts once."""
+        outputs, total = self._outputs, len(self._waiting)
+        made = spread(outputs.make, self._waiting, total, "large" if self._large else "small")
+        results = progress.over("Predicting", made, total)
+        for step in self._steps:
+            if isinstance(step, dict):
+                yield step
+                continue
+            (name, source, stamp), row = step, next(results)
+            good = stamp if row["status"] != "failed" else None
+            kept = row | {"labels": outputs.panel.labels}
+            self._journal.note(name, Record(Path(source), good, kept))
+            yield row
+        # The last one is reported once it is asked for more.
+        next(results, None)

@@ -21,7 +21,7 @@ from medquorum.datasets.labels import ONE_LABEL
 from medquorum.datasets.lungs import with_sides
 from medquorum.datasets.options import Choices, Options
 from medquorum.datasets.splits import SHARES, Split, training_split
-from medquorum.models.card import IMPORTED, Card, HeldOut, as_name
+from medquorum.models.card import IMPORTED, Card, HeldOut
 from medquorum.models.model import open_weights
 from medquorum.models.suitability import check_suits
 from medquorum.reports.wording import SPLIT_BY_PICTURE, in_brief
@@ -98,7 +98,10 @@ def train(
     problems = examine(dataset, split)
     stop_on_worst(dataset, problems)
     task = dataset.task or ""
-    recipe = recipe_for(dataset, recipe)
+    chose, recipe = recipe or budget, recipe_for(dataset, recipe)
+    if hardware.device.type != "cpu" and (task, recipe) == ("segment", "quick") and not chose:
+        # The default stays as it is, or sites with other computers could not average with it.
+        progress.say("This computer has a GPU, which also affords the larger --recipe thorough.")
     method, of_lungs = find_method(task, recipe, chosen, budget), recipe in LUNG_RECIPES
     if of_lungs:
         dataset = with_sides(dataset)
@@ -150,7 +153,7 @@ def train(
     if of_lungs:
         fields["labels"] = SIDES
     if budget:
-        stated = as_name(choices.reading.modality or "").upper() or None
+        stated = cards.stated_modality(dataset)
         fields |= {"modality": stated or (earlier and earlier.modality), "picture_mm": None}
     card = Card(
         **fields,

@@ -22,7 +22,7 @@ from medquorum.training.export import as_input, export
 from medquorum.training.job import Job, Trained, setting
 from medquorum.training.networks.dense import ACTIVATIONS, Dense, body_of
 from medquorum.training.recipes.recipe import Learning, Traits
-from medquorum.training.samples import Sample
+from medquorum.training.samples import Sample, shelved
 from medquorum.training.session import Session
 
 
@@ -33,7 +33,7 @@ class _Classified:
         self.truth = dataset.class_numbers(cases)
         masks = np.eye(len(dataset.classes), dtype=np.uint8)[self.truth, None, None] * 255
         pictures = each_case(lambda case: prepare.pixels(case.entry.scan().imaged()), cases)
-        self.samples = list(zip(pictures, masks, strict=True))
+        self.samples = shelved(zip(pictures, masks, strict=True))
         self._by_class = [np.flatnonzero(self.truth == each) for each in np.unique(self.truth)]
 
     def __len__(self) -> int:
@@ -105,12 +105,11 @@ class EndToEnd:
         if not 0 < self.rate < 1:
             raise MedquorumError(f"--set rate must be between 0 and 1, not {self.rate}.")
         dataset, split = job.dataset, job.split
-        prepare = prepare_for(split.train, self.size, usual=128, least=64, step=16)
-        if job.parent:
-            prepare = next(step for step in job.parent.card.steps if isinstance(step, Prepare))
+        own = prepare_for(split.train, self.size, usual=128, least=64, step=16)
+        prepare = (job.parent and job.parent.card.step(Prepare)) or own
         session = Session(_Learning(self, prepare.size), job)
         train, validation = (
-            _Classified(dataset, own, prepare) for own in (split.train, split.validation)
+            _Classified(dataset, cases, prepare) for cases in (split.train, split.validation)
         )
         traits = Traits(len(train), [0] * len(dataset.classes), False, False, prepare.size)
         passes = len(job.scored) + len(validation)

@@ -1,4 +1,4 @@
-"""Chest CTs in memory as axial planes, with each lung's share of every pixel."""
+"""Chest CTs as axial planes, with each lung's share of every pixel."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -17,6 +17,7 @@ from medquorum.scans.sides import by_side, midline
 from medquorum.training.job import Job
 from medquorum.training.recipes.recipe import Traits
 from medquorum.training.samples import Sample
+from medquorum.training.shelf import Shelf
 
 # From air, which hides any padding, to just where bone and contrast look alike: 5 HU a level.
 WINDOW = (-1000.0, 275.0)
@@ -62,7 +63,8 @@ class Stacks:
             right, left = (replace(planes, pixels=each[..., None]) for each in shares)
             return Chest(planes, right, left)
 
-        self.chests = list(each_case(load, self.cases))
+        with Shelf() as shelf:
+            self.chests = [Chest(*map(shelf.planes, own)) for own in each_case(load, self.cases)]
         self.has_lung = [np.asarray(chest.lungs().any(axis=(1, 2))) for chest in self.chests]
         self.choose(with_lung=2, without=1)
 
