@@ -166,7 +166,7 @@ def test_a_label_that_is_not_there_is_not_outlined(tmp_path, small_input):
 
 @pytest.mark.slow
 def test_bfloat16_trains_too(tiny, tmp_path, monkeypatch):
-    chosen = replace(hardware.choose_hardware("cpu"), bfloat16=True)
+    chosen = replace(hardware.choose_hardware("cpu"), numbers=torch.bfloat16)
     monkeypatch.setattr("medquorum.workflows.train.choose_hardware", lambda device: chosen)
     card = medquorum.train(tiny, tmp_path / "half.mqm", steps=1).card
     assert card.cost.precision == "bfloat16"

@@ -64,11 +64,14 @@ class Terminal(Progress):
         self._bar: rich.progress.Progress | None = None
 
     def __enter__(self) -> Self:
+        # Libraries print there too, as Ray does when a machine is lost.
+        self._stdout, sys.stdout = sys.stdout, sys.stderr
         return self
 
     def __exit__(self, *error: object) -> None:
         if self._bar:
             self._bar.stop()
+        sys.stdout = self._stdout
 
     def say(self, message: str) -> None:
         note(message)
