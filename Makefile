@@ -9,6 +9,8 @@ unexport PYTHONDONTWRITEBYTECODE
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# The tests use only MONAI Label's client, which needs none of its server's libraries.
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps --constraint constraints.txt monailabel
 	touch $@
 
 demo: .venv/installed

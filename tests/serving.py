@@ -58,10 +58,14 @@ class Service:
 
     def ended(self, answer, until=lambda job: job["state"] not in ("queued", "running")):
         assert answer.status_code == 202, answer.text
-        deadline = time.monotonic() + 240
+        deadline, uploads = time.monotonic() + 240, self.home / "service/uploads"
         while not until(job := self.api.get(f"jobs/{answer.json()['id']}").json()):
             assert time.monotonic() < deadline, job
             time.sleep(0.1)
+        # The upload goes only once the job has ended, so that a crash loses nothing.
+        while job["state"] in ("done", "failed") and (uploads / job["id"]).exists():
+            assert time.monotonic() < deadline, job
+            time.sleep(0.02)
         return job
 
     def kept(self):

@@ -59,6 +59,16 @@ def flush(files: Iterable[Path]) -> None:
             os.fsync(stream.fileno())
 
 
+def flush_names(folders: Iterable[Path]) -> None:
+    """The same for the names of new files. Windows cannot open a folder, and journals them."""
+    for folder in folders if os.name == "posix" else ():
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
 def check_writable(path: Path) -> None:
     """Fail before long work rather than after it, and leave nothing behind."""
     nearest = next(parent for parent in path.absolute().parents if parent.exists())
@@ -95,14 +105,17 @@ def _as_text(cell: object) -> object:
 
 @contextmanager
 def database(path: Path, schema: str, version: int) -> Iterator[sqlite3.Connection]:
-    """Open a versioned SQLite file, and commit if the block succeeds."""
+    """Open a versioned SQLite file, and commit if the block succeeds.
+
+    The schema runs on an older file too, to which it adds what is missing.
+    """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with closing(sqlite3.connect(path, timeout=60)) as connection, connection:
             (found,) = connection.execute("PRAGMA user_version").fetchone()
             if found > version:
                 raise MedquorumError(f"{path} is from a newer medquorum. Upgrade to use it.")
-            if found == 0:
+            if found < version:
                 connection.executescript(
                     f"BEGIN IMMEDIATE; {schema} PRAGMA user_version = {version}; COMMIT;"
                 )

@@ -9,6 +9,7 @@ from typer import Argument, Option
 from medquorum.base.errors import MedquorumError
 from medquorum.cli.manage import Commands
 from medquorum.cli.output import show, table
+from medquorum.pacs.address import check_extra
 
 if TYPE_CHECKING:
     from medquorum.store.tokens import Tokens
@@ -23,6 +24,9 @@ def serve(
         Option("--model", "-m", help="Also serve this panel folder or model file. Repeats."),
     ] = None,
     port: Annotated[int, Option(min=0, max=65535, help="0 takes any free one.")] = 8000,
+    pacs: Annotated[
+        Path | None, Option(metavar="TOML", help="Also be a DICOM node, as this file says.")
+    ] = None,
     host: Annotated[
         str, Option(help="The address to listen on.", rich_help_panel=_NETWORK)
     ] = "127.0.0.1",
@@ -44,14 +48,17 @@ def serve(
     """Serve the web page and the API, and print a link to them."""
     if not all(map(find_spec, _NEEDED)):
         raise MedquorumError("serve needs its extra: pip install 'medquorum[serve]'")
+    if pacs:
+        check_extra("--pacs")
     from medquorum.service.server import Listening, run
 
-    def ready(address: str, token: str) -> None:
+    def ready(address: str, token: str, node: str | None) -> None:
         link = f"{address}/#token={token}"
         lines = [f"Open {link}", "The link is a key to every scan here, until the next start."]
-        show({"url": address, "token": token, "link": link}, lines)
+        lines += [f"The DICOM node is {node}"] * bool(node)
+        show({"url": address, "token": token, "link": link, "node": node}, lines)
 
-    run(Listening(host, port, certificate, key, behind_proxy, name or []), model or [], ready)
+    run(Listening(host, port, certificate, key, behind_proxy, name or []), model or [], pacs, ready)
 
 
 def token_add(

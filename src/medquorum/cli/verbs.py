@@ -110,13 +110,19 @@ def train(
 
 
 def predict(
-    inputs: Annotated[list[Path], Argument(help="Scans, and folders or zips of them.")],
+    inputs: Annotated[
+        list[str], Argument(help="Scans, folders or zips of them, or a DICOMweb address.")
+    ],
     model: Annotated[list[Path], options.MODEL],
     output: options.Output,
     fusion: options.Fusion = None,
     formats: Annotated[
         list[str] | None,
-        Option("--format", metavar="NAME", help="Also write a mesh or a cutout. Repeats."),
+        Option(
+            "--format",
+            metavar="NAME",
+            help="Also write a mesh or cutout, or DICOM: seg, rtstruct, sr or overlay. Repeats.",
+        ),
     ] = None,
     pixel_size: Annotated[float | None, Option(metavar="MM", help="To measure in mm.")] = None,
     force: Annotated[
@@ -125,6 +131,13 @@ def predict(
     tile_mm: Annotated[
         float | None, Option(metavar="MM", help="For slides: the width of the training pictures.")
     ] = None,
+    query: Annotated[
+        list[str] | None,
+        Option(metavar="TAG=VALUE", help="Take the archive's series that match. Repeats."),
+    ] = None,
+    store: Annotated[
+        bool, Option("--store", help="Send the DICOM results to the archive.")
+    ] = False,
     label_map: options.LabelMap = None,
     crop: options.Crop = None,
     modality: options.Modality = None,
@@ -143,6 +156,8 @@ def predict(
             label_map=label_map,
             force=force,
             tile_mm=tile_mm,
+            query=query or (),
+            store=store,
             progress=progress,
         )
     note_failures([row["message"] for row in done.failed])

@@ -13,6 +13,11 @@ SUMMARY = "summary.json"
 COMPARISON = ("comparison.html", "comparison.json", "comparison.csv")
 
 
+def files_at(path: Path) -> list[Path]:
+    """An output is one file, or a folder of numbered overlays."""
+    return sorted(path.glob("[0-9][0-9][0-9].dcm")) if path.is_dir() else [path]
+
+
 def without_own(files: Sequence[Path]) -> list[Path]:
     """A predicted mask is known by the views beside it, so a corrected copy elsewhere counts."""
     present = set(files)

@@ -122,10 +122,10 @@ def _is_near(scan: str, folder: str, document: str) -> bool:
 def _add_dicom(
     sources: Mapping[str, Source], headers: Sequence["Header"], pairs: Pairs, bare: set[str]
 ) -> None:
-    from medquorum.scans.dicom.images import first_slice
+    from medquorum.scans.dicom.images import slices_of
     from medquorum.scans.dicom.structures import Segmentation, StructureSet
 
-    slices = {name: found for name, source in sources.items() if (found := first_slice(source))}
+    slices = {name: found[0] for name, source in sources.items() if (found := slices_of(source))}
     surely: dict[str, list[str]] = defaultdict(list)
     by_space: dict[str, list[str]] = defaultdict(list)
     for name, (image, _) in slices.items():

@@ -1,4 +1,4 @@
-"""Reading NRRD and MetaImage."""
+"""Reading NRRD and MetaImage, and writing NRRD."""
 
 import math
 import re
@@ -71,3 +71,14 @@ def _read(local: Path, path: Path, files: list[Path]) -> tuple[Array, Placement,
     affine[:used, :used], affine[:used, 3] = steps[:used, :used], image.GetOrigin()[:used]
     fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     return voxels.reshape(*size[2::-1], -1), Placement(affine[:, [2, 1, 0, 3]]), fields
+
+
+def write_nrrd(path: Path, voxels: Array, placement: Placement) -> None:
+    import SimpleITK
+
+    image, steps = SimpleITK.GetImageFromArray(voxels), placement.affine[:3, 2::-1]
+    spacing = np.linalg.norm(steps, axis=0)
+    image.SetSpacing(spacing.tolist())
+    image.SetDirection((steps / spacing).ravel().tolist())
+    image.SetOrigin(placement.affine[:3, 3].tolist())
+    SimpleITK.WriteImage(image, str(path), useCompression=True, compressionLevel=1)

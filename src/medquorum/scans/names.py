@@ -7,6 +7,10 @@ PICTURES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
 VOLUMES = (".nii.gz", ".nii", ".nrrd", ".nhdr", ".mha", ".mhd")
 SLIDES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif")
 DICOM = (".dcm", ".dicom", ".ima", ".dic")
+DICOM_RESULTS = ("seg", "rtstruct", "sr", "overlay")
+# Planning systems act on an RTSTRUCT, so one is sent only when it is asked for.
+USUAL_RESULTS = ("seg", "sr", "overlay")
+CLASS_RESULTS = ("sr", "overlay")
 FORMATS = "PNG, JPEG, TIFF, BMP, DICOM, NIfTI, NRRD or MetaImage"
 
 _ENDING = re.compile(

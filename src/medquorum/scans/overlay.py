@@ -20,6 +20,10 @@ COLOURS: tuple[Colour, ...] = (
 TRUTH_COLOUR: Colour = (0, 200, 145)
 
 
+def colour_of(label: int) -> Colour:
+    return COLOURS[(label - 1) % len(COLOURS)]
+
+
 def outlined(rgb: Array, labels: Array, colour: Colour | None = None) -> Array:
     """A copy of an RGB picture with each label's border drawn, in its own colour or one for all."""
     canvas = rgb.copy()
@@ -27,6 +31,5 @@ def outlined(rgb: Array, labels: Array, colour: Colour | None = None) -> Array:
     for label in range(1, int(labels.max(where=labels != UNLABELLED, initial=0)) + 1):
         region = (labels == label).view(np.uint8)
         contours, _ = cv2.findContours(region, cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
-        shade = colour or COLOURS[(label - 1) % len(COLOURS)]
-        cv2.drawContours(canvas, contours, -1, shade, thickness)
+        cv2.drawContours(canvas, contours, -1, colour or colour_of(label), thickness)
     return canvas

@@ -1,7 +1,8 @@
 """One scan through a panel and into the work list, whether at once or within a job."""
 
+import hashlib
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,18 @@ import numpy as np
 from medquorum.base.errors import MedquorumError
 from medquorum.panels.panel import Panel
 from medquorum.panels.result import Result
-from medquorum.panels.verdict import Verdict
+from medquorum.panels.verdict import Verdict, heat_map
 from medquorum.scans.crop import Crop
+from medquorum.scans.dicom.results.origin import Origin, obstacles
 from medquorum.scans.finding import Reading as ScanReading
 from medquorum.scans.finding import read
 from medquorum.scans.grid import Array
-from medquorum.scans.resizing import shrunk
-from medquorum.scans.scan import Scan
+from medquorum.scans.names import CLASS_RESULTS, DICOM_RESULTS
+from medquorum.scans.overlay import outlined
+from medquorum.scans.resizing import resized, shrunk
+from medquorum.scans.scan import Mask, Scan
 from medquorum.scans.slides import is_slide
-from medquorum.scans.views import window_for
+from medquorum.scans.views import View, window_for
 from medquorum.scans.volumes import NO_ORIENTATION
 from medquorum.store.database import now
 from medquorum.store.results import Reading, Viewing, Voter
@@ -28,7 +32,7 @@ from medquorum.store.stacks import MASK, upright, write_stack
 from medquorum.workflows.inputs import Input, find_inputs
 from medquorum.workflows.slides import classify_slide
 
-AGREEMENT, HEAT, GEOJSON = "agreement", "heat", "tiles.geojson"
+AGREEMENT, HEAT, GEOJSON, ORIGIN = "agreement", "heat", "tiles.geojson", "origin.json"
 
 _MAP_SIDE = 256
 
@@ -66,6 +70,16 @@ class Answerer:
         found, skipped = find_inputs([file or self._upload], self._upload, reading, sequences)
         return found, [problem.message for problem in skipped]
 
+    def id_of(self, each: Input) -> str:
+        """The same when its job runs again."""
+        return hashlib.sha256(ascii((self._job, each.name)).encode()).hexdigest()[:24]
+
+    def keep(self, reading: Reading) -> None:
+        self._site.results.add(reading)
+
+    def finish(self, results: Collection[str]) -> None:
+        """Once the job has these results."""
+
     def name_of(self, each: Input) -> str:
         name = each.source.name_in(self._upload)
         series = each.source.tags.get("series description") or "DICOM series"
@@ -85,6 +99,11 @@ class Answerer:
                 fields, layers = _outlined(panel, own)
             else:
                 fields, layers = _classified(panel, own)
+        barred = obstacles(each.source)
+        possible = CLASS_RESULTS if self._task == "classify" else DICOM_RESULTS
+        if kinds := [kind for kind in possible if kind not in barred]:
+            files[ORIGIN] = Origin.of(each.source).encoded()
+            fields |= {"dicom": kinds, "no_dicom": {k: barred[k] for k in possible if k in barred}}
         reading = Reading(
             id=result,
             job=self._job,
@@ -122,6 +141,18 @@ class Answerer:
             scale = (order.tile_mm, order.pixel_size)
             verdict = classify_slide(each.source.path, panel, files, *scale, order.force)
             return verdict, read(picture), {GEOJSON: tiles.read_bytes()}
+
+
+def overlay_of(site: Site, reading: Reading, scan: Scan, mask: Mask | None) -> Array:
+    """A stored result as the picture that `predict` writes."""
+    if mask:
+        view = View(scan, mask.labels)
+        return outlined(view.picture, view.cut(mask.labels))
+    picture = scan.as_8bit(3)
+    if HEAT not in reading.viewing.layers:
+        return picture
+    with site.results.stack(reading) as stack:
+        return heat_map(picture, resized(stack.plane(HEAT, 0), picture.shape[:2]) / 255)
 
 
 def _common(panel: Panel, answer: Result | Verdict, own: Iterable[str]) -> dict[str, Any]:

@@ -20,7 +20,16 @@ from medquorum.base.files import WriteError
 from medquorum.base.machine import cores
 from medquorum.service.guard import API, Guard
 from medquorum.service.logs import AuditLog
-from medquorum.service.routes import access, datasets, jobs, panels, predictions, results
+from medquorum.service.routes import (
+    access,
+    datasets,
+    jobs,
+    pacs,
+    panels,
+    predictions,
+    results,
+    slicer,
+)
 from medquorum.store.database import NotFoundError
 from medquorum.store.jobs import QUEUES, FullError
 from medquorum.store.site import Site
@@ -48,9 +57,11 @@ def create_app(site: Site, hosts: Collection[str]) -> FastAPI:
     )
     registry, audit = _registry(site), AuditLog(site.database.folder)
     app.state.site, app.state.audit, app.state.registry = site, audit, registry
+    app.state.node = None
     app.state.turns = CapacityLimiter(cores())
-    for module in (predictions, results, jobs, datasets, panels, access):
+    for module in (predictions, results, jobs, datasets, panels, pacs, access):
         app.include_router(module.router, prefix=API)
+    app.include_router(slicer.router)
 
     @app.get(f"{API}/docs", include_in_schema=False)
     def docs() -> HTMLResponse:
@@ -96,4 +107,6 @@ def _registry(site: Site) -> CollectorRegistry:
     gauge = Gauge("medquorum_open_jobs", "Jobs that wait or run.", ["queue"], registry=registry)
     for queue in QUEUES:
         gauge.labels(queue).set_function(partial(site.jobs.count_open, queue))
+    waiting = Gauge("medquorum_undelivered", "Results that wait for the PACS.", registry=registry)
+    waiting.set_function(site.outbox.count_waiting)
     return registry

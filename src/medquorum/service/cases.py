@@ -1,13 +1,15 @@
 """What can be made of a stored result: a correction, a download, or a case to train on."""
 
 import csv
+import io
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,22 +22,29 @@ from medquorum.datasets.tables import has_value
 from medquorum.metrics.lesions import measure
 from medquorum.metrics.lungs import measure_lungs
 from medquorum.panels.result import in_words
-from medquorum.panels.verdict import heat_map
 from medquorum.scans.grid import Array
 from medquorum.scans.mesh import mesh_of
 from medquorum.scans.nifti import write_nifti
-from medquorum.scans.overlay import outlined
 from medquorum.scans.pictures import write_png
-from medquorum.scans.resizing import resized
-from medquorum.scans.views import View
-from medquorum.service.answering import GEOJSON, HEAT
+from medquorum.service.answering import GEOJSON, overlay_of
+from medquorum.service.dicom_files import dicom_objects
 from medquorum.store.database import NotFoundError
 from medquorum.store.results import Reading
 from medquorum.store.site import Site
 from medquorum.workflows.outputs import write_mask
 
 Download = Literal[
-    "mask.png", "mask.nii.gz", "overlay.png", "mesh.ply", "tiles.geojson", "result.csv"
+    "mask.png",
+    "mask.nii.gz",
+    "overlay.png",
+    "mesh.ply",
+    "tiles.geojson",
+    "result.csv",
+    "seg.dcm",
+    "rtstruct.dcm",
+    "sr.dcm",
+    "overlay.dcm",
+    "overlay.zip",
 ]
 
 
@@ -79,7 +88,9 @@ def downloads(reading: Reading) -> list[Download]:
         "volume": ["mask.nii.gz", "mesh.ply"],
         "slide": ["tiles.geojson"],
     }
-    return [*own[reading.viewing.kind], "overlay.png", "result.csv"]
+    several = "overlay" if reading.viewing.kind == "volume" else None
+    dicom: list[Any] = [f"{kind}.{'zip' if kind == several else 'dcm'}" for kind in reading.dicom]
+    return [*own[reading.viewing.kind], "overlay.png", "result.csv", *dicom]
 
 
 def download(site: Site, reading: Reading, name: Download) -> bytes:
@@ -109,15 +120,17 @@ def download(site: Site, reading: Reading, name: Download) -> bytes:
             row |= {f"probability {label}": own for label, own in reading.probabilities.items()}
             row["members"] = " ".join(member.id[:12] for member in reading.members)
             write_csv(file, list(row), [row])
-        elif reading.task == "classify":
-            picture = stack.scan().as_8bit(3)
-            if HEAT in reading.viewing.layers:
-                picture = heat_map(picture, resized(stack.plane(HEAT, 0), picture.shape[:2]) / 255)
-            write_png(file, picture)
         elif name == "overlay.png":
-            labels = site.results.mask(reading).labels
-            view = View(stack.scan(), labels)
-            write_png(file, outlined(view.picture, view.cut(labels)))
+            mask = site.results.mask(reading) if reading.task == "segment" else None
+            write_png(file, overlay_of(site, reading, stack.scan(), mask))
+        elif name.endswith(".dcm"):
+            (dataset,) = dicom_objects(site, reading, [file.stem])
+            dataset.save_as(file, enforce_file_format=True)
+        elif name == "overlay.zip":
+            with zipfile.ZipFile(file, "w") as archive:
+                for number, dataset in enumerate(dicom_objects(site, reading, [file.stem]), 1):
+                    dataset.save_as(stream := io.BytesIO(), enforce_file_format=True)
+                    archive.writestr(f"{number:03}.dcm", stream.getvalue())
         elif name == "mesh.ply":
             mesh_of(site.results.mask(reading)).write(file)
         else:

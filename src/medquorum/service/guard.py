@@ -1,5 +1,6 @@
 """What every request passes first: its host, origin, token, rate and size."""
 
+import re
 import time
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -18,7 +19,13 @@ API = "/api/v1"
 MOST_UPLOAD_BYTES, MOST_OTHER_BYTES, MOST_CORRECTION_BYTES = 20 * 10**9, 100_000, 50_000_000
 REQUESTS_A_SECOND, BURST = 500, 3000
 
-_OPEN = {f"{API}/{name}" for name in ("health", "openapi.json", "docs")}
+_OPEN = {"/", "/auth/", *(f"{API}/{name}" for name in ("health", "openapi.json", "docs"))}
+_SIGN_IN = "/auth/token"
+# These routes stream to disk. Any other would hold its body in memory.
+_STREAMED = re.compile(
+    rf"POST {API}/(.*/)?(predictions|datasets|members|imports|dicom-web/studies(/[^/]+)?)"
+    r"|PUT /(session/|datastore/(label)?)|POST /infer/[^/]+"
+)
 _HEADERS = {
     "content-security-policy": "default-src 'none'; script-src 'self'; connect-src 'self'; "
     "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; base-uri 'none'; "
@@ -93,8 +100,11 @@ class Guard:
             raise HTTPException(400, "This service does not go by that name. Start it with --name.")
         if origin is not None and origin.lower().partition("://")[2] != host:
             raise HTTPException(403, "Pages of other sites may not use this service.")
-        if not path.startswith("/api/") or path in _OPEN:
+        if path.startswith("/static/") or path in _OPEN:
             return 0
+        if path == _SIGN_IN:
+            self._spend(None)
+            return MOST_OTHER_BYTES
         scheme, _, token = headers.get("authorization", "").partition(" ")
         person = scope["user"] = (
             self._tokens.holder(token.strip()) if scheme.lower() == "bearer" else None
@@ -107,12 +117,13 @@ class Guard:
                 {"www-authenticate": "Bearer"},
             )
         most = MOST_CORRECTION_BYTES if path.endswith("/acceptance") else MOST_OTHER_BYTES
-        # Those routes stream to disk. Any other would hold its body in memory.
-        if scope["method"] == "POST" and path.endswith(
-            ("/predictions", "/datasets", "/members", "/imports")
-        ):
+        if _STREAMED.fullmatch(f"{scope['method']} {path}"):
             most = MOST_UPLOAD_BYTES
-        if int(headers.get("content-length", 0)) > most:
+        # MONAI Label's client repeats its last upload's length on requests that have no body.
+        if (
+            scope["method"] not in ("GET", "DELETE")
+            and int(headers.get("content-length", 0)) > most
+        ):
             raise _too_large(most)
         return most
 

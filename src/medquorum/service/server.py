@@ -75,8 +75,13 @@ class Listening:
         return f"{'https' if self.certificate else 'http'}://{host}:{port}"
 
 
-def run(listening: Listening, models: Sequence[Path], ready: Callable[[str, str], None]) -> None:
-    """Until it is stopped. `ready` gets the address and a new token that may manage."""
+def run(
+    listening: Listening,
+    models: Sequence[Path],
+    pacs: Path | None,
+    ready: Callable[[str, str, str | None], None],
+) -> None:
+    """Until it is stopped. `ready` gets the address, a token that may manage, and the node's."""
     os.umask(0o077)
     start_logging()
     reuse_freed_memory()
@@ -88,8 +93,9 @@ def run(listening: Listening, models: Sequence[Path], ready: Callable[[str, str]
         )
     site = Site(folders)
     with listening.socket() as listener, _alone(site.database.folder / "server.lock", 0):
+        app = create_app(site, listening.hosts())
         config = uvicorn.Config(
-            create_app(site, listening.hosts()),
+            app,
             ssl_certfile=listening.certificate,
             ssl_keyfile=listening.key,
             log_config=None,
@@ -111,7 +117,12 @@ def run(listening: Listening, models: Sequence[Path], ready: Callable[[str, str]
             # The last service's workers may take a moment to follow it.
             _alone(site.database.folder / f"{queue}.lock", 30).release()
         site.sweep()
-        stopping = threading.Event()
+        stopping, node = threading.Event(), None
+        if pacs:
+            from medquorum.service.node.node import Node
+
+            node = app.state.node = Node(site, pacs, app.state.audit)
+            node.start(stopping)
         for queue in QUEUES:
             threading.Thread(
                 target=_keep, args=(site, queue, folders, stopping), daemon=True
@@ -119,6 +130,7 @@ def run(listening: Listening, models: Sequence[Path], ready: Callable[[str, str]
         ready(
             listening.address(listener.getsockname()[1]),
             site.tokens.add(_LINK, "manage", replace=True),
+            node.address if node else None,
         )
         try:
             uvicorn.Server(config).run([listener])

@@ -1,6 +1,5 @@
 """What each kind of job does. Any may be run again after a stop, and then finishes its work."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +18,7 @@ from medquorum.reports.evaluation import Evaluation
 from medquorum.scans.slides import is_slide
 from medquorum.service.answering import Answerer, Order
 from medquorum.service.cases import accepted_cases
+from medquorum.service.node.answering import SeriesAnswerer
 from medquorum.store.jobs import Job
 from medquorum.store.results import Reading
 from medquorum.store.site import Site
@@ -32,10 +32,14 @@ Outcome = dict[str, Any]
 
 def _predict(site: Site, job: Job, progress: Progress) -> Outcome:
     progress.update("Reading", 0)
-    answerer = Answerer(site, Order(**job.request), site.upload(job.id), job.owner, job.id)
+    answerer = (
+        SeriesAnswerer(site, job)
+        if "sent" in job.request
+        else Answerer(site, Order(**job.request), site.upload(job.id), job.owner, job.id)
+    )
     found, skipped = answerer.inputs()
-    named = {hashlib.sha256(ascii((job.id, e.name)).encode()).hexdigest()[:24]: e for e in found}
-    done = set(site.results.of_job(job.id))
+    named = {answerer.id_of(each): each for each in found}
+    done = set(site.results.among(named))
     waiting = [result for result in named if result not in done]
 
     def attempt(result: str) -> Reading | str:
@@ -49,7 +53,7 @@ def _predict(site: Site, job: Job, progress: Progress) -> Outcome:
     def is_large(each: Input) -> bool:
         return each.source.is_volume or is_slide(each.source.path)
 
-    progress.update("Predicting", len(done) / len(named))
+    progress.update("Predicting", len(done) / max(len(named), 1))
     failures: list[str] = []
     try:
         for outcome in in_parallel(attempt, waiting, large=any(map(is_large, found))):
@@ -58,14 +62,15 @@ def _predict(site: Site, job: Job, progress: Progress) -> Outcome:
             if isinstance(outcome, str):
                 failures.append(outcome)
             else:
-                site.results.add(outcome)
+                answerer.keep(outcome)
                 done.add(outcome.id)
     finally:
         for result in set(waiting) - done:
             site.results.file(result).unlink(missing_ok=True)
-    if not done:
+    if failures and not done:
         raise MedquorumError(failures[0])
-    return {"results": site.results.of_job(job.id), "failures": failures, "skipped": skipped}
+    answerer.finish(done)
+    return {"results": site.results.among(done), "failures": failures, "skipped": skipped}
 
 
 @contextmanager

@@ -43,16 +43,36 @@ BODY = {
     }
 }
 
-_KEPT_FREE = 500_000_000
+INSTANCES = {
+    "requestBody": {
+        "required": True,
+        "content": {"multipart/related": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+_KEPT_FREE, _MOST_FIELD_BYTES = 500_000_000, 100_000
 
 
 @asynccontextmanager
-async def received(request: Request, folder: Path) -> AsyncIterator[list[Path]]:
-    """The request's files, in the folder. It is deleted again if the block fails."""
+async def received(
+    request: Request,
+    folder: Path,
+    *,
+    instances: bool = False,
+    fields: dict[str, bytes] | None = None,
+) -> AsyncIterator[list[Path]]:
+    """The request's files, in the folder. It is deleted again if the block fails.
+
+    DICOMweb's `instances` have no names. Parts that are no files are put into `fields`, if given.
+    """
     boundary = parse_options_header(request.headers.get("content-type"))[1].get(b"boundary")
+    if not boundary and instances:
+        raise HTTPException(
+            415, 'Send multipart/related; type="application/dicom", with a boundary.'
+        )
     if not boundary:
         raise MedquorumError("Send the files as multipart/form-data, as curl -F files=@NAME does.")
-    receiver = _Receiver(folder)
+    receiver = _Receiver(folder, instances, fields)
     try:
         folder.mkdir(parents=True)
         if (
@@ -68,7 +88,7 @@ async def received(request: Request, folder: Path) -> AsyncIterator[list[Path]]:
             raise MedquorumError("The upload is damaged. Send it again.") from error
         finally:
             receiver.close()
-        if not receiver.files or not receiver.complete:
+        if not (receiver.files or fields) or not receiver.complete:
             raise MedquorumError("The upload holds no file, or was cut short. Send it again.")
         yield receiver.files
     except BaseException:
@@ -77,8 +97,10 @@ async def received(request: Request, folder: Path) -> AsyncIterator[list[Path]]:
 
 
 class _Receiver:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._header, self._name = folder, b"", b""
+    def __init__(self, folder: Path, instances: bool, fields: dict[str, bytes] | None) -> None:
+        self._folder, self._instances, self._fields = folder, instances, fields
+        self._header, self._field, self._field_bytes = b"", "", 0
+        self._options: dict[bytes, bytes] = {}
         self._stream: BinaryIO | None = None
         self.files: list[Path] = []
         self.complete = False
@@ -102,11 +124,17 @@ class _Receiver:
         self._header += data[start:end]
 
     def _on_header_end(self) -> None:
-        self._name = self._name or parse_options_header(self._header)[1].get(b"filename", b"")
+        self._options = parse_options_header(self._header)[1] | self._options
         self._header = b""
 
     def _open(self) -> None:
-        name, self._name = self._name.decode(errors="replace"), b""
+        options, self._options = self._options, {}
+        name = options.get(b"filename", b"").decode(errors="replace")
+        if self._instances:
+            name = f"{len(self.files)}.dcm"
+        if not name and self._fields is not None:
+            self._field = options.get(b"name", b"").decode(errors="replace")
+            return
         if not name:
             raise MedquorumError(
                 "Each part must be a file. Give options in the address, after a ?."
@@ -132,3 +160,8 @@ class _Receiver:
     def _write(self, data: bytes, start: int, end: int) -> None:
         if self._stream:
             self._stream.write(memoryview(data)[start:end])
+        elif self._fields is not None:
+            self._field_bytes += len(self._field) + end - start
+            if self._field_bytes > _MOST_FIELD_BYTES:
+                raise HTTPException(413, "The fields beside the files may hold 100 kB. Send less.")
+            self._fields[self._field] = self._fields.get(self._field, b"") + data[start:end]

@@ -37,9 +37,13 @@ class _Reporting(Progress):
     def discreet(self, text: str) -> str:
         site, job = self._site, self._job
         datasets = [site.datasets.folder(own)] if (own := job.request.get("dataset")) else []
-        accepted = site.database.place("accepted", job.subject)
-        text = text.replace(f"{accepted}/", "").replace(str(accepted), "the accepted cases")
-        return site.without_paths(text, site.upload(job.id), site.jobs.folder(job.id), *datasets)
+        names = dict.fromkeys(
+            [site.upload(job.id), site.jobs.folder(job.id), *datasets], "the upload"
+        )
+        names[site.database.place("accepted", job.subject)] = "the accepted cases"
+        if sent := job.request.get("sent"):
+            names[site.inbox.folder(sent["series"])] = "the series"
+        return site.without_paths(text, names)
 
     def say(self, message: str) -> None:
         self._standing.messages = [*self._standing.messages, self.discreet(message)][

@@ -13,7 +13,7 @@ from medquorum.base.errors import MedquorumError
 from medquorum.base.files import database
 from medquorum.base.home import home
 
-VERSION = 1
+VERSION = 2
 
 # A result's `place` is its number, raised by this while it waits for review.
 WAITING = 2**40
@@ -53,6 +53,19 @@ CREATE TABLE IF NOT EXISTS datasets (
     id TEXT PRIMARY KEY, name TEXT NOT NULL, owner TEXT NOT NULL, created TEXT NOT NULL,
     options TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS panels (name TEXT PRIMARY KEY, task TEXT NOT NULL, labels TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS series (
+    id TEXT PRIMARY KEY, study_uid TEXT NOT NULL, series_uid TEXT NOT NULL, caller TEXT NOT NULL,
+    modality TEXT NOT NULL, body_part TEXT NOT NULL, description TEXT NOT NULL,
+    received TEXT NOT NULL, state TEXT NOT NULL, cut INTEGER NOT NULL, job TEXT);
+CREATE TABLE IF NOT EXISTS answers (result TEXT PRIMARY KEY, series TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS answers_by_series ON answers (series);
+CREATE TABLE IF NOT EXISTS deliveries (
+    result TEXT PRIMARY KEY, kinds TEXT NOT NULL, due REAL, tries INTEGER NOT NULL,
+    note TEXT NOT NULL);
+CREATE INDEX IF NOT EXISTS undelivered ON deliveries (due) WHERE due IS NOT NULL;
+CREATE TRIGGER IF NOT EXISTS withdrawn AFTER DELETE ON results BEGIN
+    DELETE FROM answers WHERE result = old.id;
+    DELETE FROM deliveries WHERE result = old.id; END;
 """
 
 

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
@@ -52,7 +52,10 @@ class Viewing:
 
 @dataclass(frozen=True)
 class Reading:
-    """`label` and `measurements` follow a person's correction; `predicted` is the panel's label."""
+    """`label` and `measurements` follow a person's correction; `predicted` is the panel's label.
+
+    `dicom` lists the kinds of DICOM result that it can have, and `no_dicom` says why not others.
+    """
 
     id: str
     job: str | None
@@ -76,6 +79,8 @@ class Reading:
     of_lungs: bool = False
     accepted_by: str | None = None
     corrected: bool = False
+    dicom: list[str] = field(default_factory=list)
+    no_dicom: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -101,9 +106,21 @@ class Results:
     def get(self, result: str) -> Reading:
         return _reading(self._database.row("result", "SELECT * FROM results WHERE id = ?", result))
 
-    def of_job(self, job: str) -> list[str]:
-        query = "SELECT id FROM results WHERE job = ? ORDER BY number"
-        return [result for (result,) in self._database.rows(query, job)]
+    def among(self, results: Iterable[str]) -> list[str]:
+        """Those that exist, oldest first."""
+        query = (
+            "SELECT id FROM results WHERE id IN (SELECT value FROM json_each(?)) ORDER BY number"
+        )
+        return [result for (result,) in self._database.rows(query, json.dumps(list(results)))]
+
+    def untouched(self, owners: str, before: str) -> list[str]:
+        """Of owners whose names start so: those that nobody worked on, and that need no sending."""
+        query = (
+            "SELECT id FROM results WHERE instr(owner, ?) = 1 AND created < ? "
+            "AND status != 'accepted' AND NOT json_extract(details, '$.corrected') "
+            "AND id NOT IN (SELECT result FROM deliveries WHERE due IS NOT NULL)"
+        )
+        return [result for (result,) in self._database.rows(query, owners, before)]
 
     def page(self, search: str, before: int | None, most: int) -> Page:
         """Those that wait for review first, and then the newest. Every word must be found."""

@@ -1,14 +1,16 @@
 """Everything that the service keeps, opened together."""
 
 import shutil
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from medquorum.store.database import Database
 from medquorum.store.datasets import Datasets
+from medquorum.store.deliveries import Outbox
 from medquorum.store.jobs import Jobs
 from medquorum.store.panels import Panels
 from medquorum.store.results import Results
+from medquorum.store.series import Inbox
 from medquorum.store.tokens import Tokens
 
 
@@ -17,6 +19,7 @@ class Site:
         self.database = database = Database()
         self.tokens, self.jobs, self.results = Tokens(database), Jobs(database), Results(database)
         self.datasets, self.panels = Datasets(database), Panels(database, outside)
+        self.inbox, self.outbox = Inbox(database), Outbox(database)
         self._outside = [folder.absolute() for folder in outside]
 
     def upload(self, name: str) -> Path:
@@ -26,22 +29,24 @@ class Site:
     def sweep(self) -> None:
         """With nothing running: delete the files that a stop left without an owner."""
         self.results.sweep()
+        for half_written in self.database.folder.glob("received/*/.*"):
+            half_written.unlink()
         owned = {
             "uploads": {job.id for job in self.jobs.open()},
             "datasets": {each.id for each in self.datasets.all()},
             "jobs": {job for (job,) in self.database.rows("SELECT id FROM jobs")},
             "accepted": set(),
+            "slicer": set(),
         }
         for kind, names in owned.items():
             for folder in self.database.folder.glob(f"{kind}/*"):
                 if folder.name not in names:
                     shutil.rmtree(folder)
 
-    def without_paths(self, message: str, *folders: Path) -> str:
+    def without_paths(self, message: str, names: Mapping[Path, str] | None = None) -> str:
         """Files as their sender named them, and nothing of where they lie here."""
-        for folder in (*folders, *self._outside, self.database.folder, self.database.folder.parent):
+        own = (*self._outside, self.database.folder, self.database.folder.parent)
+        for folder, name in [*(names or {}).items(), *((each, each.name) for each in own)]:
             message = message.replace(f"{folder}/", "").replace(f"{folder}\\", "")
-            message = message.replace(
-                str(folder), "the upload" if folder in folders else folder.name
-            )
+            message = message.replace(str(folder), name)
         return message

@@ -7,12 +7,13 @@ from pathlib import Path
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.base.files import WriteError, stamp
 from medquorum.base.machine import in_parallel
-from medquorum.datasets.own_files import CUTOUTS, GEOJSON, MASK, MESH, VIEWS, VOLUME_MASK
+from medquorum.datasets.own_files import CUTOUTS, GEOJSON, MASK, MESH, VIEWS, VOLUME_MASK, files_at
 from medquorum.metrics.lesions import MEASUREMENTS
 from medquorum.metrics.lungs import lung_columns
 from medquorum.panels.panel import Panel
 from medquorum.panels.result import Result
 from medquorum.panels.verdict import Verdict
+from medquorum.scans.names import DICOM_RESULTS
 from medquorum.scans.nifti import write_nifti
 from medquorum.scans.pictures import write_png
 from medquorum.scans.scan import Mask
@@ -21,7 +22,7 @@ from medquorum.workflows.inputs import Input
 from medquorum.workflows.journal import Row
 from medquorum.workflows.slides import classify_slide
 
-FORMATS = ("mesh", "cutout")
+FORMATS = ("mesh", "cutout", *DICOM_RESULTS)
 
 _FIRST = ("input", "status", "message", "mask", "label", "probability", "agreement")
 
@@ -43,6 +44,27 @@ class Outputs:
         return (*_FIRST, *MEASUREMENTS[:-1], "panel", MEASUREMENTS[-1])
 
     def files(self, each: Input) -> list[Path]:
+        return [*self._plain_files(each), *self.dicom_files(each).values()]
+
+    def dicom_files(self, each: Input) -> dict[str, Path]:
+        """By kind. A volume's overlays have a folder."""
+        if not self._dicom_kinds:
+            return {}
+        from medquorum.scans.dicom.results.origin import obstacles
+
+        barred, volume = obstacles(each.source), each.source.is_volume
+        return {
+            kind: self.folder
+            / f"{each.name}.{kind}{'' if volume and kind == 'overlay' else '.dcm'}"
+            for kind in self._dicom_kinds
+            if kind not in barred
+        }
+
+    @property
+    def _dicom_kinds(self) -> list[str]:
+        return [kind for kind in DICOM_RESULTS if kind in self.formats]
+
+    def _plain_files(self, each: Input) -> list[Path]:
         volume = each.source.is_volume
         endings = [VOLUME_MASK if volume else MASK, *VIEWS]
         endings += [MESH] * (volume and (self.panel.of_lungs or "mesh" in self.formats))
@@ -71,17 +93,19 @@ class Outputs:
         return " ".join(map(str, parts))
 
     def make(self, each: Input) -> Row:
-        files = self.files(each)
+        files = self._plain_files(each)
         try:
             answer, own = (self._classify if self.panel.task == "classify" else self._outline)(
                 each, files
             )
+            message = f"{answer.message} {self._write_dicom(each, answer)}".strip()
         except WriteError:
             raise
         except MedquorumError as error:
             # What an earlier version of the input gave must not pass for this one's.
-            for file in files:
-                file.unlink(missing_ok=True)
+            for path in self.files(each):
+                for file in files_at(path):
+                    file.unlink(missing_ok=True)
             return self.failure(each, explain(error))
         return (
             dict.fromkeys(self.columns)
@@ -89,7 +113,7 @@ class Outputs:
             | {
                 "input": each.source.name,
                 "status": answer.status,
-                "message": answer.message,
+                "message": message,
                 "probability": round(answer.probability, 4),
                 "agreement": round(answer.agreement, 4),
                 "panel": self.panel.id[:12],
@@ -102,6 +126,16 @@ class Outputs:
             "status": "failed",
             "message": message,
         }
+
+    def _write_dicom(self, each: Input, result: Result | Verdict) -> str:
+        """It says which kinds the scan cannot have."""
+        if not self._dicom_kinds:
+            return ""
+        from medquorum.scans.dicom.results.origin import left_out, obstacles
+        from medquorum.workflows.dicom_results import write_results
+
+        write_results(self.dicom_files(each), each.source, self.panel, result)
+        return left_out(obstacles(each.source), self._dicom_kinds)
 
     def _outline(self, each: Input, files: list[Path]) -> tuple[Result | Verdict, Row]:
         result = self.panel.outline(each.reading.scan(each.source), force=self.force)

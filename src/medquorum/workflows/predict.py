@@ -1,5 +1,6 @@
 """`predict`: masks, overlays and measurements for files and folders, streamed and resumable."""
 
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
@@ -14,10 +15,12 @@ from medquorum.base.zips import exists
 from medquorum.datasets.label_map import GivenMap
 from medquorum.datasets.options import names_in
 from medquorum.datasets.own_files import JOURNAL
+from medquorum.pacs.address import archive_in
 from medquorum.panels.panel import Models, load
 from medquorum.reports.wording import in_brief
 from medquorum.scans.crop import Crop
 from medquorum.scans.finding import Reading
+from medquorum.scans.names import CLASS_RESULTS
 from medquorum.scans.scan import check_pixel_size
 from medquorum.scans.slides import is_slide
 from medquorum.workflows.inputs import Input, find_inputs
@@ -57,9 +60,17 @@ def predict(
     label_map: GivenMap = None,
     force: bool = False,
     tile_mm: float | None = None,
+    query: str | Sequence[str] | Mapping[str, str] = (),
+    store: bool = False,
     progress: Progress = SILENT,
 ) -> Predictions:
-    """Outline or classify every scan. A second call does only what has changed since the first."""
+    """Outline or classify every scan. A second call does only what has changed since the first.
+
+    The input may be the address of a DICOMweb archive. Then `query` chooses among its series, and
+    `store` sends the DICOM results back.
+    """
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    address = archive_in(given, needed=bool(query or store))
     output = Path(output)
     table = output / "results.csv"
     check_pixel_size(pixel_size)
@@ -76,14 +87,19 @@ def predict(
     reading = Reading(pixel_size, Crop.of(crop), modality)
     # Whole pictures side by side keep the cores busier than threads within one network.
     panel = load(models, fusion, threads=1, label_map=label_map, progress=progress)
-    if wanted and panel.task == "classify":
-        raise MedquorumError(f"--format {wanted[0]} needs a model that outlines. Leave it out.")
+    if panel.task == "classify" and (unfit := set(wanted) - set(CLASS_RESULTS)):
+        raise MedquorumError(f"--format {min(unfit)} needs a model that outlines. Leave it out.")
     panel.label_map.check_used((own, m.name) for m in panel.members for own in m.card.labels)
-    found, skipped = find_inputs(as_paths(inputs), output, reading, panel.sequences)
-    for line in in_brief(skipped):
-        progress.say(line)
     reuse_freed_memory()
     outputs = Outputs(panel, output, force, tile_mm, wanted)
+    if address:
+        from medquorum.workflows.archive import through_archive
+
+        run = through_archive(address, query, store, outputs, reading, table, progress)
+        return Predictions(table, *run, panel.notes)
+    found, skipped = find_inputs(as_paths(given), output, reading, panel.sequences)
+    for line in in_brief(skipped):
+        progress.say(line)
 
     with open_journal(output) as journal:
         if kept := journal.keep_if_edited(table):

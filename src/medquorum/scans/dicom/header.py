@@ -19,6 +19,7 @@ from medquorum.scans.grid import check_size
 from medquorum.scans.scan import Acquisition
 
 MAX_FRAMES = 20_000
+MAKER = "medquorum"
 
 Vector = tuple[float, ...]
 
@@ -66,7 +67,7 @@ class Header:
     """`refers_to` holds the series and images that a structure set or segmentation was drawn on."""
 
     file: Path
-    kind: str
+    sop_class: str
     instance: str
     series: str
     study: str
@@ -86,6 +87,14 @@ class Header:
     acquisition: Acquisition
 
     @property
+    def kind(self) -> str:
+        return _kind(self.sop_class)
+
+    @property
+    def is_own(self) -> bool:
+        return self.scanner.startswith(MAKER)
+
+    @property
     def is_drawing(self) -> bool:
         return self.modality in ("RTSTRUCT", "SEG")
 
@@ -93,9 +102,8 @@ class Header:
 def read_header(path: Path) -> Header:
     with reading(path) as stream:
         tags = parse(stream, path)
-        kind = _kind(
-            str(value(tags, "SOPClassUID") or value(tags.file_meta, "MediaStorageSOPClassUID"))
-        )
+        sop_class = text(tags, "SOPClassUID") or text(tags.file_meta, "MediaStorageSOPClassUID")
+        kind = _kind(sop_class)
         modality = text(tags, "Modality").upper()
         encoding = _encoding(tags, stream, path)
         if not encoding and (
@@ -105,7 +113,7 @@ def read_header(path: Path) -> Header:
         patient = text(tags, "PatientID")
         return Header(
             file=path,
-            kind=kind,
+            sop_class=sop_class,
             instance=text(tags, "SOPInstanceUID"),
             series=text(tags, "SeriesInstanceUID"),
             study=text(tags, "StudyInstanceUID"),

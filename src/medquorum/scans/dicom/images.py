@@ -151,10 +151,10 @@ def plane_affine(frame: Frame) -> Array:
     return affine
 
 
-def first_slice(source: Source) -> Slice | None:
-    """The DICOM frame that a source starts with, if it is DICOM."""
+def slices_of(source: Source) -> tuple[Slice, ...]:
+    """The DICOM frames on whose grid a source lies. Other formats have none."""
     if isinstance(source, Sequences):
-        return first_slice(next(iter(source.members.values())))
+        return slices_of(next(iter(source.members.values())))
     if isinstance(source, DicomVolume):
-        return source.slices[0]
-    return source.slice if isinstance(source, DicomPicture) else None
+        return source.slices
+    return (source.slice,) if isinstance(source, DicomPicture) else ()

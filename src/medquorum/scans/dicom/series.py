@@ -36,7 +36,7 @@ def sort_files(files: Iterable[Path]) -> Sorted:
         except MedquorumError as error:
             found.problems.append(Problem(str(file), "unreadable", str(error)))
             continue
-        if header.is_drawing:
+        if header.is_drawing and not _is_unchecked(header):
             found.drawings.append(header)
         elif reason := _why_not_a_scan(header):
             skipped[reason, header.series].append(header)
@@ -65,7 +65,14 @@ def sort_files(files: Iterable[Path]) -> Sorted:
     return found
 
 
+def _is_unchecked(header: Header) -> bool:
+    """A study comes out of a PACS with our results in it, which must not pass for its truth."""
+    return header.is_own and not header.description.startswith("ACCEPTED")
+
+
 def _why_not_a_scan(header: Header) -> str | None:
+    if header.is_own:
+        return "it is a result of medquorum's"
     if not header.encoding:
         return f"{header.kind} holds no image"
     if header.modality == "RTDOSE":

@@ -1,7 +1,8 @@
-"""Filling polygons."""
+"""Filling polygons, and tracing them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
+import cv2
 import numpy as np
 
 from medquorum.scans.grid import Array
@@ -10,6 +11,7 @@ _INSIDE = 0.95
 # Tools trace a mask through its outer pixels' centres or, at least 0.35 from any, between pixels.
 # Counting the centres this near to a contour gives back the same mask from both.
 _ON_THE_LINE = 0.25
+_FINER = 4
 
 
 def filled(polygon: Array, shape: tuple[int, ...]) -> Array:
@@ -65,3 +67,27 @@ def _area(polygon: Array) -> tuple[float, bytes]:
     rows, columns = polygon.T
     twice = rows @ np.roll(columns, 1) - columns @ np.roll(rows, 1)
     return abs(float(twice)), polygon.tobytes()
+
+
+def traced(region: Array) -> Iterator[Array]:
+    """Each part's border as (row, column) points, joined to its holes by slits of no width.
+
+    It runs just within the outer pixels' edges. So it gives the same region back whether a reader
+    takes the centres inside it, or rounds it to pixels and paints the line.
+    """
+    left, top, width, height = cv2.boundingRect(region.view(np.uint8))
+    if not width:
+        return
+    box = region[top : top + height, left : left + width].view(np.uint8)
+    fine = cv2.resize(box, None, fx=_FINER, fy=_FINER, interpolation=cv2.INTER_NEAREST)
+    contours, nesting = cv2.findContours(fine, cv2.RETR_CCOMP, cv2.CHAIN_APPROX_SIMPLE)
+    lines = [cv2.approxPolyDP(each, 1, True)[:, 0, ::-1] for each in contours]
+    parents = nesting[0, :, 3].tolist()
+    borders = {number: lines[number] for number, parent in enumerate(parents) if parent < 0}
+    for hole, parent in zip(lines, parents, strict=True):
+        if parent >= 0:
+            border = borders[parent]
+            near = int(np.abs(border - hole[0]).sum(axis=1).argmin())
+            borders[parent] = np.vstack([border[: near + 1], hole, hole[:1], border[near:]])
+    for border in borders.values():
+        yield (border + 0.5) / _FINER - 0.5 + (top, left)

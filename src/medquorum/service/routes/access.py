@@ -28,6 +28,11 @@ class Issued:
     token: str
 
 
+@dataclass(frozen=True)
+class SignedIn(Person):
+    pacs: bool
+
+
 @router.get("/health")
 async def health() -> dict[str, str]:
     """It needs no token."""
@@ -35,9 +40,9 @@ async def health() -> dict[str, str]:
 
 
 @router.get("/me")
-async def sign_in(person: Reader) -> Person:
-    """Whose token this is."""
-    return person
+async def sign_in(request: Request, person: Reader) -> SignedIn:
+    """Whose token this is, and whether the DICOM node is on."""
+    return SignedIn(**vars(person), pacs=request.app.state.node is not None)
 
 
 @router.get("/tokens")

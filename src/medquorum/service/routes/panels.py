@@ -145,7 +145,9 @@ async def add_member(site: Here, person: Manager, request: Request, panel: Panel
                     return JSONResponse({"detail": detail, "signer": info.signer}, 409)
             medquorum.panel_add(folder, files)
         except MedquorumError as error:
-            raise MedquorumError(site.without_paths(explain(error), upload)) from error
+            raise MedquorumError(
+                site.without_paths(explain(error), {upload: "the upload"})
+            ) from error
         finally:
             shutil.rmtree(upload)
         return get_panel(site, person, panel)
@@ -165,7 +167,9 @@ def adopt_model(site: Here, person: Manager, panel: PanelName, body: Adoption) -
     try:
         medquorum.panel_add(site.panels.folder(panel), shutil.copyfile(model, named))
     except MedquorumError as error:
-        raise MedquorumError(site.without_paths(explain(error), named.parent)) from error
+        raise MedquorumError(
+            site.without_paths(explain(error), {named.parent: "the upload"})
+        ) from error
     finally:
         shutil.rmtree(named.parent)
     return get_panel(site, person, panel)

@@ -76,7 +76,7 @@ def _at_once(site: Site, order: Order, name: str, file: Path, owner: str) -> Rea
             return None
         reading = answerer.answer(first, name)
     except MedquorumError as error:
-        error.args = (site.without_paths(explain(error), site.upload(name)),)
+        error.args = (site.without_paths(explain(error), {site.upload(name): "the upload"}),)
         raise
     site.results.add(reading)
     shutil.rmtree(site.upload(name))

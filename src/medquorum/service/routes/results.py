@@ -13,6 +13,7 @@ from medquorum.scans.grid import Array
 from medquorum.service import cases
 from medquorum.service.routes.common import Body, Here, Id, Reader, Words, attachment, check_may
 from medquorum.store.database import WAITING, NotFoundError
+from medquorum.store.deliveries import Delivery
 from medquorum.store.results import Page, Reading
 from medquorum.store.stacks import MASK, PIXELS
 
@@ -40,6 +41,7 @@ class Acceptance(Body):
 @dataclass(frozen=True)
 class Opened(Reading):
     files: list[cases.Download] | None = None
+    delivery: Delivery | None = None
 
 
 @router.get("")
@@ -58,7 +60,7 @@ def list_results(
 def get_result(site: Here, _: Reader, result: Id) -> Opened:
     """With the members that made it, and the names of its files."""
     reading = site.results.get(result)
-    return Opened(**vars(reading), files=cases.downloads(reading))
+    return Opened(**vars(reading), files=cases.downloads(reading), delivery=site.outbox.of(result))
 
 
 @router.delete("/{result}", status_code=204)

@@ -5,13 +5,14 @@ import { get, manages, session } from "./api.js";
 import { datasetPage, trainPage } from "./datasets.js";
 import { button, card, empty, field, fill, form, h, notice, page, quiet, row } from "./dom.js";
 import { jobPage } from "./jobs.js";
+import { pacsPage } from "./pacs.js";
 import { panelsPage } from "./panels.js";
 import { resultPage } from "./result.js";
 import { scansPage } from "./scans.js";
 
 // Each gets the rest of the address, and a signal that fires when it is left.
-const PAGES = { "": scansPage, results: resultPage, jobs: jobPage, train: trainPage, datasets: datasetPage, panels: panelsPage, access: accessPage };
-const TABS = [["", "Scans", "results"], ["train", "Train", "datasets"], ["panels", "Panels"], ["access", "Access"]];
+const PAGES = { "": scansPage, results: resultPage, jobs: jobPage, train: trainPage, datasets: datasetPage, panels: panelsPage, pacs: pacsPage, access: accessPage };
+const TABS = [["", "Scans", "results"], ["train", "Train", "datasets"], ["panels", "Panels"], ["pacs", "PACS"], ["access", "Access"]];
 
 const main = document.querySelector("main");
 let shown = new AbortController();
@@ -29,7 +30,8 @@ async function show() {
   fill(main, empty("Loading…"));
   try {
     session.person ??= await get("me");
-    fill(document.querySelector("nav"), TABS.filter(([tab]) => tab !== "train" || manages()).map(([tab, label, within]) =>
+    const offered = { train: manages(), pacs: session.person.pacs };
+    fill(document.querySelector("nav"), TABS.filter(([tab]) => offered[tab] ?? true).map(([tab, label, within]) =>
       h("a", { href: `#/${tab}`, "aria-current": (name === tab || name === within) && "page" }, label)));
     const content = await (Object.hasOwn(PAGES, name) ? PAGES[name] : scansPage)(encodeURIComponent(id ?? ""), signal);
     if (signal.aborted) return;

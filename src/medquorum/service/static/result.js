@@ -132,6 +132,12 @@ function side(result, viewer, live) {
     location.hash = "#/";
   }
 
+  async function deliver() {
+    if (viewer.planes.edited.size) return toast("Save your correction first.");
+    await send("PUT", `${path}/delivery`);
+    toast("It is on its way.");
+  }
+
   async function next() {
     const [first] = (await get("results", { limit: 2 })).results.filter((each) => each.status === "review" && each.id !== result.id);
     location.hash = first ? `#/results/${first.id}` : "#/";
@@ -160,7 +166,9 @@ function side(result, viewer, live) {
     chosen,
     row(live(button("", accept, "primary"), (element) => fill(element, viewer.planes.edited.size ? "Save and accept" : accepted ? "Save" : "Accept")),
       accepted && button("Reopen", async () => (await send("DELETE", `${path}/acceptance`), refresh())),
-      button("Next to review", next)),
+      button("Next to review", next),
+      session.person.pacs && result.dicom.length > 0 && button("Send to PACS", deliver)),
+    result.delivery && quiet(`${result.delivery.due == null ? "Sent" : "Waiting to be sent"} to the PACS. ${result.delivery.note}`),
     h("div", {},
       folded("Downloads", row(result.files.map((name) => button(name, () => save(`${path}/files/${name}`, `${result.name.split("/").at(-1)}.${name}`))))),
       result.members.length > 0 && folded("Members that made it", facts(result.members.map((each) => [each.name, `${each.answer} · weight ${each.weight} · ${each.id.slice(0, 12)}`]))),
