@@ -18,6 +18,7 @@ import torch
 from helpers import COMMAND, case, cli, dark_box, darkness, needs, python, save, write_model
 from makers import chest, series, slices, structure_set, zipped
 from PIL import Image
+from serving import Service
 
 import medquorum
 from medquorum import MedquorumError, RefusedModelError
@@ -334,3 +335,21 @@ def test_a_cuda_provider_that_cannot_start_leaves_the_work_to_the_cpu(model, mon
         panel = medquorum.load(model)
     assert np.array_equal(panel.predict(dark_box()).mask.labels, expected)
     assert not capfd.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_service_sends_its_batches_to_the_cluster(cluster, tmp_path):
+    files = [save(tmp_path / f"{number}.png", dark_box()) for number in range(5)]
+    with socket.socket() as unused:
+        unused.bind(("127.0.0.1", 0))
+        jobs = []
+        for address in (f"127.0.0.1:{unused.getsockname()[1]}", cluster.address):
+            service = Service(tmp_path / "home", "--ray", address)
+            try:
+                sent = service.send("predictions", files, panel=STARTER, force=True)
+                jobs.append(service.ended(sent))
+            finally:
+                service.kill()
+    assert "Cannot use Ray" in jobs[0]["outcome"]["error"]
+    assert len(jobs[1]["outcome"]["results"]) == len(service.kept()) == 5
+    assert not any(file.stat().st_mode & 0o077 for file in service.kept())

@@ -1,6 +1,5 @@
 """What each kind of job does. Any may be run again after a stop, and then finishes its work."""
 
-import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,20 +8,20 @@ from typing import Any
 import medquorum
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.base.files import WriteError
-from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
 from medquorum.datasets.options import Options
 from medquorum.datasets.own_files import SUMMARY
 from medquorum.panels.folder import is_model
 from medquorum.reports import wording
 from medquorum.reports.evaluation import Evaluation
-from medquorum.scans.slides import is_slide
 from medquorum.service.answering import Answerer, Order
 from medquorum.service.cases import accepted_cases
+from medquorum.service.node.answering import SeriesAnswerer
 from medquorum.store.jobs import Job
 from medquorum.store.results import Reading
 from medquorum.store.site import Site
 from medquorum.workflows.inputs import Input
+from medquorum.workflows.spreading import Size, spreading
 
 MODEL, REPORT, NETWORK = "model.mqm", "report.html", "network.onnx"
 FILES = (MODEL, REPORT, "report.csv", "report.json", SUMMARY, "comparison.html", "comparison.csv")
@@ -32,40 +31,46 @@ Outcome = dict[str, Any]
 
 def _predict(site: Site, job: Job, progress: Progress) -> Outcome:
     progress.update("Reading", 0)
-    answerer = Answerer(site, Order(**job.request), site.upload(job.id), job.owner, job.id)
+    answerer = (
+        SeriesAnswerer(site, job)
+        if "sent" in job.request
+        else Answerer(site, Order(**job.request), site.upload(job.id), job.owner, job.id)
+    )
     found, skipped = answerer.inputs()
-    named = {hashlib.sha256(ascii((job.id, e.name)).encode()).hexdigest()[:24]: e for e in found}
-    done = set(site.results.of_job(job.id))
+    named = {answerer.id_of(each): each for each in found}
+    done = set(site.results.among(named))
     waiting = [result for result in named if result not in done]
 
-    def attempt(result: str) -> Reading | str:
+    def attempt(pair: tuple[Input, str]) -> Reading | str:
         try:
-            return answerer.answer(named[result], result)
+            return answerer.answer(*pair)
         except WriteError:
             raise
         except MedquorumError as error:
             return explain(error)
 
-    def is_large(each: Input) -> bool:
-        return each.source.is_volume or is_slide(each.source.path)
-
-    progress.update("Predicting", len(done) / len(named))
+    # Someone is waiting for a single scan, or for a series from the PACS.
+    ray = site.ray if len(waiting) > 1 and "sent" not in job.request else None
+    size: Size = "large" if any(each.is_large for each in found) else "small"
+    progress.update("Predicting", len(done) / max(len(named), 1))
     failures: list[str] = []
     try:
-        for outcome in in_parallel(attempt, waiting, large=any(map(is_large, found))):
-            # It raises if the job was cancelled meanwhile.
-            progress.update("Predicting", (len(done) + len(failures) + 1) / len(named))
-            if isinstance(outcome, str):
-                failures.append(outcome)
-            else:
-                site.results.add(outcome)
-                done.add(outcome.id)
+        with spreading(ray, [site.upload(job.id)]) as spread:
+            for outcome in spread(attempt, ((named[r], r) for r in waiting), len(waiting), size):
+                # It raises if the job was cancelled meanwhile.
+                progress.update("Predicting", (len(done) + len(failures) + 1) / len(named))
+                if isinstance(outcome, str):
+                    failures.append(outcome)
+                else:
+                    answerer.keep(outcome)
+                    done.add(outcome.id)
     finally:
         for result in set(waiting) - done:
             site.results.file(result).unlink(missing_ok=True)
-    if not done:
+    if failures and not done:
         raise MedquorumError(failures[0])
-    return {"results": site.results.of_job(job.id), "failures": failures, "skipped": skipped}
+    answerer.finish(done)
+    return {"results": site.results.among(done), "failures": failures, "skipped": skipped}
 
 
 @contextmanager
@@ -162,7 +167,9 @@ def _evaluate(site: Site, job: Job, progress: Progress) -> Outcome:
     with _data(site, job) as (data, options):
         panel, folder = _members(site, job), site.jobs.folder(job.id)
         return _scores(
-            medquorum.evaluate(data, panel, folder, progress=progress, **given, **options)
+            medquorum.evaluate(
+                data, panel, folder, ray=site.ray, progress=progress, **given, **options
+            )
         )
 
 
@@ -194,7 +201,12 @@ def _compare(site: Site, job: Job, progress: Progress) -> Outcome:
     given = _given(job, "recipes", "folds", "minutes")
     with _data(site, job) as (data, options):
         done = medquorum.compare(
-            data, output=site.jobs.folder(job.id), progress=progress, **given, **options
+            data,
+            output=site.jobs.folder(job.id),
+            ray=site.ray,
+            progress=progress,
+            **given,
+            **options,
         )
     return {"table": done.table(), "caveats": done.findings()}
 

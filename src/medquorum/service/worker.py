@@ -1,4 +1,4 @@
-"""python -m medquorum.service.worker QUEUE [PANEL ...]: runs one queue's jobs, one at a time."""
+"""python -m medquorum.service.worker QUEUE RAY [PANEL ...]: runs a queue's jobs, one at a time."""
 
 import json
 import os
@@ -37,9 +37,13 @@ class _Reporting(Progress):
     def discreet(self, text: str) -> str:
         site, job = self._site, self._job
         datasets = [site.datasets.folder(own)] if (own := job.request.get("dataset")) else []
-        accepted = site.database.place("accepted", job.subject)
-        text = text.replace(f"{accepted}/", "").replace(str(accepted), "the accepted cases")
-        return site.without_paths(text, site.upload(job.id), site.jobs.folder(job.id), *datasets)
+        names = dict.fromkeys(
+            [site.upload(job.id), site.jobs.folder(job.id), *datasets], "the upload"
+        )
+        names[site.database.place("accepted", job.subject)] = "the accepted cases"
+        if sent := job.request.get("sent"):
+            names[site.inbox.folder(sent["series"])] = "the series"
+        return site.without_paths(text, names)
 
     def say(self, message: str) -> None:
         self._standing.messages = [*self._standing.messages, self.discreet(message)][
@@ -100,7 +104,7 @@ def _follow_parent() -> None:
     os._exit(0)
 
 
-def main(queue: str, *folders: str) -> None:
+def main(queue: str, ray: str, *folders: str) -> None:
     threading.Thread(target=_follow_parent, daemon=True).start()
     start_logging()
     reuse_freed_memory()
@@ -108,7 +112,7 @@ def main(queue: str, *folders: str) -> None:
         # Training takes only the time that reading scans leaves over.
         windows = getattr(psutil, "IDLE_PRIORITY_CLASS", None)
         psutil.Process().nice(19 if windows is None else windows)
-    site = Site([Path(folder) for folder in folders])
+    site = Site([Path(folder) for folder in folders], ray or None)
     with FileLock(site.database.folder / f"{queue}.lock"):
         site.jobs.run = partial(_run, site)
         site.jobs.resume(queue)

@@ -1,5 +1,6 @@
 """`predict`: masks, overlays and measurements for files and folders, streamed and resumable."""
 
+import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -16,10 +17,12 @@ from medquorum.base.zips import exists
 from medquorum.datasets.label_map import GivenMap
 from medquorum.datasets.options import names_in
 from medquorum.datasets.own_files import JOURNAL
+from medquorum.pacs.address import archive_in
 from medquorum.panels.panel import Models, load
 from medquorum.reports.wording import in_brief
 from medquorum.scans.crop import Crop
 from medquorum.scans.finding import Reading
+from medquorum.scans.names import CLASS_RESULTS
 from medquorum.scans.scan import check_pixel_size
 from medquorum.workflows.inputs import Input, find_inputs
 from medquorum.workflows.journal import Journal, Record, Row, open_journal
@@ -67,13 +70,23 @@ def predict(
     label_map: GivenMap = None,
     force: bool = False,
     tile_mm: float | None = None,
+    query: str | Sequence[str] | Mapping[str, str] = (),
+    store: bool = False,
     ray: Ray = None,
     progress: Progress = SILENT,
 ) -> Predictions:
-    """Outline or classify every scan. A second call does only what has changed since the first."""
+    """Outline or classify every scan. A second call does only what has changed since the first.
+
+    The input may be the address of a DICOMweb archive. Then `query` chooses among its series, and
+    `store` sends the DICOM results back.
+    """
+    given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
+    address = archive_in(given, needed=bool(query or store))
     output = Path(output)
     table = output / "results.csv"
-    address = ray_address(ray)
+    if address and ray:
+        raise MedquorumError("--ray takes files, and not a DICOMweb archive. Leave it out.")
+    cluster = ray_address(ray)
     check_pixel_size(pixel_size)
     if tile_mm is not None and not 0 < tile_mm < 1000:
         raise MedquorumError(f"--tile-mm must be a width above 0 mm, not {tile_mm}.")
@@ -88,17 +101,22 @@ def predict(
     reading = Reading(pixel_size, Crop.of(crop), modality)
     # Whole pictures side by side keep the cores busier than threads within one network.
     panel = load(models, fusion, threads=1, label_map=label_map, progress=progress)
-    if wanted and panel.task == "classify":
-        raise MedquorumError(f"--format {wanted[0]} needs a model that outlines. Leave it out.")
+    if panel.task == "classify" and (unfit := set(wanted) - set(CLASS_RESULTS)):
+        raise MedquorumError(f"--format {min(unfit)} needs a model that outlines. Leave it out.")
     panel.label_map.check_used((own, m.name) for m in panel.members for own in m.card.labels)
-    paths = as_paths(inputs)
+    reuse_freed_memory()
+    outputs = Outputs(panel, output, force, tile_mm, wanted)
+    if address:
+        from medquorum.workflows.archive import through_archive
+
+        run = through_archive(address, query, store, outputs, reading, table, progress)
+        return Predictions(table, Packed(run[0]), *run[1:], panel.notes)
+    paths = as_paths(given)
     found, skipped = find_inputs(paths, output, reading, panel.sequences)
     for line in in_brief(skipped):
         progress.say(line)
-    reuse_freed_memory()
-    outputs = Outputs(panel, output, force, tile_mm, wanted)
 
-    with open_journal(output) as journal, spreading(address, [*paths, output / JOURNAL]) as spread:
+    with open_journal(output) as journal, spreading(cluster, [*paths, output / JOURNAL]) as spread:
         if kept := journal.keep_if_edited(table):
             progress.say(f"Your edited {table.name} is kept as {kept}.")
         journal.forget_failures()
