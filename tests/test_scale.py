@@ -23,15 +23,14 @@ from serving import Service
 import medquorum
 from medquorum import MedquorumError, RefusedModelError
 from medquorum.base import machine
+from medquorum.base.packed import Packed
 from medquorum.cli.options import with_ray_address
 from medquorum.datasets.phantoms import Scanner, write_site
 from medquorum.models import runtime
-from medquorum.scans.finding import Reading
 from medquorum.scans.pictures import write_png
 from medquorum.training import hardware, shelf
 from medquorum.training.muon import Muon
 from medquorum.training.shards import Shards
-from medquorum.workflows.inputs import find_inputs
 from medquorum.workflows.spreading import locally, spreading
 
 STARTER = "breast-ultrasound"
@@ -79,13 +78,13 @@ def cluster(token):
     with kept_home(), tempfile.TemporaryDirectory() as scratch:
         # kept_home puts the environment back.
         os.environ["RAY_TMPDIR"] = scratch
-        nodes, quiet = Cluster(), {"include_log_monitor": False, "wait": False}
+        nodes = Cluster()
         try:
             with pytest.MonkeyPatch.context() as patch:
                 patch.setenv("MEDQUORUM_HOME", f"{scratch}/home")
-                nodes.add_node(num_cpus=0, _system_config=alert, **quiet)
+                nodes.add_node(num_cpus=0, _system_config=alert, wait=False)
                 for _ in range(2):
-                    nodes.add_node(num_cpus=1, **quiet)
+                    nodes.add_node(num_cpus=1, wait=False)
             nodes.wait_for_nodes()
             yield nodes
         finally:
@@ -228,18 +227,24 @@ def test_one_input_waiting_for_its_file_leaves_every_core_at_work():
     assert sorted(places) == list(range(together.parties))
 
 
-def test_a_listing_holds_little_for_each_file_and_keeps_its_order(tmp_path):
-    for number in range(3200):
-        (tmp_path / f"scan{number}.png").touch()
-    find_inputs([tmp_path / "scan0.png"], tmp_path, Reading(), None)
-    found, _ = find_inputs([tmp_path], tmp_path, Reading(), None)
-    assert [each.name for each in found] == [f"scan{number}" for number in range(3200)]
-    sent = pickle.dumps(found)
+def test_a_long_batch_keeps_its_order_and_resumes(model, tmp_path, monkeypatch):
+    monkeypatch.setattr("medquorum.base.packed._PAGE", 4)
+    for number in range(21):
+        save(tmp_path / f"in/scan{number}.png", dark_box())
+    save(tmp_path / "in/scan3_tumor.png", dark_box())
+    first = medquorum.predict(tmp_path / "in", model, tmp_path / "out")
+    assert [row["mask"] for row in first.rows] == [f"scan{n}.mask.png" for n in range(21)]
+    (tmp_path / "out/scan9.mask.png").unlink()
+    again = pickle.loads(pickle.dumps(medquorum.predict(tmp_path / "in", model, tmp_path / "out")))
+    assert (again.resumed, again.rows) == (20, first.rows)
+
+
+def test_a_long_list_is_not_held_in_memory():
     tracemalloc.start()
-    again = pickle.loads(sent)
-    held = tracemalloc.get_traced_memory()[0]
+    held = Packed(os.urandom(500) for _ in range(20_000))
+    peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert held < 200 * len(again)
+    assert sum(map(len, held)) == 10**7 > 3 * peak
 
 
 def test_evaluate_scores_only_the_cases_and_models_that_changed(model, tmp_path):

@@ -1,7 +1,7 @@
 """The scans that a batch works through, each with a name for its outputs that no other has."""
 
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -50,7 +50,9 @@ class _Batch:
     """`given` has the scans of each path, since results come in the order of their inputs."""
 
     paths: Sequence[Path]
-    given: dict[int, Packed[tuple[Source, Reading]]] = field(default_factory=dict)
+    given: dict[int, Packed[tuple[Source, Reading]]] = field(
+        default_factory=lambda: defaultdict(Packed)
+    )
     skipped: list[Problem] = field(default_factory=list)
 
     @cached_property
@@ -61,7 +63,7 @@ class _Batch:
         file = source.files[0]
         holders = chain([file], file.parents) if len(self.paths) > 1 else ()
         place = next((self._order[each] for each in holders if each in self._order), 0)
-        self.given.setdefault(place, Packed()).append((source, reading))
+        self.given[place].append((source, reading))
 
     def note(self, found: Found, reading: Reading) -> None:
         for problem in found.problems:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, as_paths, check_writable
-from medquorum.base.machine import reuse_freed_memory
+from medquorum.base.machine import release_freed_memory, reuse_freed_memory
 from medquorum.base.packed import Packed
 from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import listed
@@ -124,6 +124,7 @@ def predict(
         for each in _apart_from_earlier(found, journal):
             plan.add(each)
         journal.commit()
+        release_freed_memory()
         try:
             rows = Packed(plan.rows(spread, progress))
         finally:

@@ -66,8 +66,9 @@ def kept_home() -> Iterator[None]:
         # Even with no dashboard and no statistics, that process asks the clouds' metadata
         # addresses where it is. No option leaves it out.
         patch.object(node.Node, "start_api_server"),
-        # There is nothing to scale, and each process adds a second to the start.
+        # There is nothing to scale and no log to pass on, and each process slows the start.
         patch.object(node.Node, "start_monitor"),
+        patch.object(node.Node, "start_log_monitor"),
     ):
         yield
 
