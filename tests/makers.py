@@ -98,7 +98,9 @@ def slices(voxels, affine=AFFINE, **tags):
         "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
         "SeriesInstanceUID": uid.generate_uid(),
         "SeriesNumber": 2,
-        "FrameOfReferenceUID": uid.generate_uid(entropy_srcs=[tags.get("PatientID", "P1")]),
+        "FrameOfReferenceUID": uid.generate_uid(
+            entropy_srcs=[tags.get("PatientID", "P1"), "space"]
+        ),
         "ImageOrientationPatient": _numbers((affine[:3, :2] / spacing[:2]).T.ravel()),
         "PixelSpacing": _numbers(spacing[1::-1]),
         "SliceThickness": f"{spacing[2]:.4f}",

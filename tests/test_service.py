@@ -269,6 +269,6 @@ def test_it_serves_tls_and_is_alone_in_its_home(tmp_path, new_home):
 def test_a_database_from_a_later_version_is_left_alone(new_home):
     (new_home() / "service").mkdir(parents=True)
     with sqlite3.connect(new_home() / "service/service.sqlite") as connection:
-        connection.execute("PRAGMA user_version = 2")
+        connection.execute("PRAGMA user_version = 99")
     with pytest.raises(medquorum.MedquorumError, match="newer medquorum"):
         Site()

@@ -47,6 +47,14 @@ class Series:
         return f"{_as_folder(self.study)}/{_as_folder(self.uid)}"
 
 
+class _Session(requests.Session):
+    def prepare_request(self, request: requests.Request) -> requests.PreparedRequest:
+        """Orthanc finds nothing for a wildcard or a list that is escaped, and neither needs it."""
+        prepared = super().prepare_request(request)
+        prepared.url = str(prepared.url).replace("%2A", "*").replace("%2C", ",")
+        return prepared
+
+
 class WebArchive:
     """The address may go on to one study or series. A password in it is never shown."""
 
@@ -57,7 +65,7 @@ class WebArchive:
             if not within or parts.query:
                 raise ValueError
             self.address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{within[1]}"
-            self._session = requests.Session()
+            self._session = _Session()
             self._client = self._connected(_SECONDS)
         except ValueError:
             raise MedquorumError(
