@@ -32,12 +32,15 @@ ULTRASOUND = '[[rules]]\nmodality = "US"\npanel = "breast-ultrasound"\nforce = t
 EVERY = "seg,rtstruct,sr,overlay"
 
 
-def _chest(study: Study, patient: str, step: int = 1, shift: int = 0) -> list[pydicom.Dataset]:
-    """lung1-002 as another patient's, and moved sideways so that its outline is its own."""
+def _lung1(study: Study) -> list[pydicom.Dataset]:
     with ZipFile(study.data.parent / "lung/lung1-002.zip") as archive:
         read = (pydicom.dcmread(archive.open(n)) for n in archive.namelist() if n.endswith(".dcm"))
-        images = [each for each in read if each.Modality == "CT"]
-    images = sorted(images, key=lambda each: each.InstanceNumber)[::step]
+        return [each for each in read if each.Modality == "CT"]
+
+
+def _chest(study: Study, patient: str, step: int = 1, shift: int = 0) -> list[pydicom.Dataset]:
+    """lung1-002 as another patient's, and moved sideways so that its outline is its own."""
+    images = sorted(_lung1(study), key=lambda each: each.InstanceNumber)[::step]
     ids = uid.generate_uid(), uid.generate_uid()
     for number, image in enumerate(images, 1):
         image.PatientID = image.PatientName = patient
@@ -67,7 +70,7 @@ def objects(study: Study) -> dict[str, object]:
     """As they come back out of Orthanc."""
     picture = pydicom.dcmread(study.data.parent / "formats/dicom/examples_palette.dcm")
     with _hospital(RULE.format(EVERY) + ULTRASOUND) as (folder, orthanc, node):
-        sources = _saved(folder / "ct", images := _chest(study, "P"))
+        sources = _saved(folder / "ct", images := _lung1(study))
         orthanc.send(orthanc.add([*images, picture]))
         node.settled()
         lungs, breast = (orthanc.results(each.StudyInstanceUID) for each in (images[0], picture))
@@ -79,6 +82,7 @@ def objects(study: Study) -> dict[str, object]:
         return {
             "in the CT's study": Counter(each.Modality for each in lungs),
             "in the ultrasound's study": Counter(each.Modality for each in breast),
+            "its status": node.listed(images[0].PatientID)[0]["status"],
             "errors from dciodvfy": sum(len(errors(file)) for file in files),
             "voxels of the SEG unlike the mask": int((seg_on(own["SEG"], images) != mask).sum()),
             "RTSTRUCT Dice": [round(dice(contours == n, mask == n), 5) for n in (1, 2)],

@@ -2,13 +2,16 @@ import csv
 import json
 
 import cv2
+import highdicom
 import huggingface_hub
 import numpy as np
+import pydicom
 import pytest
 import tifffile
 import timm
 import torch
 from helpers import case, cli, graph, kinds, python, save, write_model
+from makers import instance, saved
 from sklearn import metrics
 from sklearn.base import clone
 
@@ -104,6 +107,21 @@ def test_predict_gives_classes_and_heat_maps_that_point_at_the_evidence(classifi
     assert (left > right) == (verdict.label == "malignant")
     with pytest.raises(MedquorumError, match="unlike the training images"):
         medquorum.load(classifier).predict(case(0)[0])
+
+
+def test_a_class_goes_into_a_dicom_report_and_overlay(classifier, tmp_path):
+    source = instance(tissue(900, True), "RGB", Modality="GM")
+    file = saved(tmp_path / "biopsy.dcm", source)
+    (row,) = medquorum.predict(file, classifier.path, tmp_path, formats="sr,overlay").rows
+    (group,) = highdicom.sr.srread(
+        tmp_path / "biopsy.sr.dcm"
+    ).content.get_image_measurement_groups()
+    shares = {each.name.meaning: each.value for each in group.get_measurements()}
+    assert group.finding_type.meaning == row["label"] == "malignant"
+    assert shares["Probability of malignant"] == pytest.approx(100 * row["probability"])
+    assert pydicom.dcmread(tmp_path / "biopsy.overlay.dcm").pixel_array.shape[1:] == (512, 3)
+    with pytest.raises(medquorum.MedquorumError, match="seg needs a model that outlines"):
+        medquorum.predict(file, classifier.path, tmp_path, formats="seg")
 
 
 def test_the_report_needs_no_torch_and_repeats_the_cards_score(classifier, lab, tmp_path):

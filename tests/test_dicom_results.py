@@ -1,4 +1,3 @@
-
 import cv2
 import highdicom
 import numpy as np
@@ -7,7 +6,7 @@ import pytest
 from helpers import DATA, dark_box, dice, drawn, needs, needs_data, write_model
 from hypothesis import given
 from hypothesis.extra.numpy import arrays
-from makers import AFFINE, chest, saved, series, slices, ultrasound
+from makers import AFFINE, SHAPE, chest, saved, series, slices, ultrasound
 from matplotlib.path import Path as Polygon
 from pydicom import uid
 from pydicom.sr.codedict import codes
@@ -191,7 +190,9 @@ def test_a_real_enhanced_ct_and_real_ultrasound(tmp_path):
     enhanced = pydicom.dcmread(folder / "eCT_Supplemental.dcm")
     scale = enhanced.SharedFunctionalGroupsSequence[0].PixelValueTransformationSequence[0]
     scale.RescaleIntercept, scale.RescaleType = -2048, "HU"
-    enhanced.PixelData = (chest(shape=(9, 512, 512))[0][[4, 6]] + 2048).tobytes()
+    enhanced.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].PixelSpacing = [5, 6]
+    enhanced.Rows, enhanced.Columns = SHAPE[1:]
+    enhanced.PixelData = (chest()[0][[6, 9]] + 2048).tobytes()
     predicted(saved(tmp_path / "enhanced", enhanced), "lung-ct", tmp_path)
     frames = highdicom.seg.segread(tmp_path / "enhanced.seg.dcm").get_pixels_by_source_frame(
         enhanced.SOPInstanceUID, [1, 2], combine_segments=True

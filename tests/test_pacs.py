@@ -108,7 +108,8 @@ def test_real_compressed_ultrasound_comes_through(node):
     for name, option in (("US1_J2KR", "-xv"), ("OBXXXX1A_rle_2frame", "-xr")):
         assert node.storescu(option, DATA / f"formats/dicom/{name}.dcm").returncode == 0
     node.settled()
-    assert len(node.listed("13US1")) == 1 and len(frames := node.listed("11-05-25-142825")) == 2
+    frames = node.listed("11-05-25-142825")
+    assert len(node.listed("13US1")) == 1 and len(frames) == 2
     delivery = node.api.get(f"results/{frames[0]['id']}").json()["delivery"]
     assert delivery["due"] is None and "no DICOM SEG" in delivery["note"]
 
