@@ -30,7 +30,6 @@ pytest: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile -m "$(MARKS)"
 
 bench: .venv/installed
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[bench]'
 	$(BIN)/python -m benchmarks "$(DATA)" $(ONLY)
 
 starter: .venv/installed

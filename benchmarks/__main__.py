@@ -14,7 +14,8 @@ from benchmarks import (
     lung_paper,
     lung_speed,
     lungs,
-    peer,
+    peer_dice,
+    peer_speed,
     privacy,
     reading,
     robustness,
@@ -26,6 +27,7 @@ from benchmarks import (
     ultrasound_starter,
 )
 from benchmarks.study import RUNS, Study
+from benchmarks.tables import publish
 
 PARTS = {
     "sites": accuracy.sites,
@@ -40,7 +42,8 @@ PARTS = {
     "audit": privacy.audits,
     "epsilon": privacy.cost,
     "ultrasound-paper": ultrasound_paper.paper,
-    "peer": peer.time_to_dice,
+    "peer-dice": peer_dice.dice,
+    "peer-speed": peer_speed.speed,
     "copies": copies.against_reference,
     "speed": speed.prediction,
     "series": reading.series,
@@ -59,7 +62,8 @@ PARTS = {
     "service-kills": service_stress.kills,
     "lungs": lungs.left_out,
     "lung-starter": lungs.starter,
-    "lung-speed": lung_speed.lung_speed,
+    "lungmask": lung_speed.against_lungmask,
+    "lung-length": lung_speed.longer,
     "lung-paper": lung_paper.lung_paper,
 }
 
@@ -71,6 +75,7 @@ arguments = parser.parse_args()
 os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
 study = Study(arguments.data.resolve())
 for part in arguments.parts or PARTS:
-    figures = json.dumps(PARTS[part](study), indent=1)
-    (RUNS / f"{part}.json").write_text(figures)
-    print(part, figures, flush=True)
+    figures = PARTS[part](study)
+    (RUNS / f"{part}.json").write_text(text := json.dumps(figures, indent=1))
+    publish(part, figures)
+    print(part, text, flush=True)

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import medquorum
 from benchmarks.study import FOLDS, SCANNERS, Study, seconds_of
-from medquorum.metrics.statistics import mean_of, rate_of
+from medquorum.metrics.statistics import Estimate, mean_of, rate_of
 
 OTHER_SITES = (*SCANNERS, "breast")
 
@@ -18,13 +18,17 @@ def rows_of(study: Study, site: str, models: list[Path], fusion: str | None = No
     ).rows
 
 
-def figures(rows: list[dict]) -> dict[str, str]:
+def estimates(rows: list[dict]) -> dict[str, Estimate]:
     found = {}
     for metric, estimator in (("dice", mean_of), ("dismissed", rate_of), ("false_alarms", rate_of)):
         if own := [row for row in rows if metric in row]:
-            estimate = estimator([row[metric] for row in own], [row["group"] for row in own])
-            found[metric] = "{mean:.3f} ({low:.3f} to {high:.3f}, n={n})".format(**estimate)
+            found[metric] = estimator([row[metric] for row in own], [row["group"] for row in own])
     return found
+
+
+def figures(rows: list[dict]) -> dict[str, str]:
+    shown = "{mean:.3f} ({low:.3f} to {high:.3f}, n={n})"
+    return {metric: shown.format(**estimate) for metric, estimate in estimates(rows).items()}
 
 
 def failure_detection(rows: list[dict]) -> dict[str, object]:

@@ -4,10 +4,10 @@ import json
 import os
 import site
 import subprocess
-import sys
 from pathlib import Path
 
 from benchmarks.collaboration import at_each_site
+from benchmarks.environments import environment, packages_of
 from benchmarks.study import RUNS, SCANNERS, Study, made
 
 STEPS, ROUNDS = int(os.environ.get("STEPS", 900)), 10
@@ -45,16 +45,13 @@ def against_flower(study: Study) -> dict[str, object]:
 
 
 def _flower(study: Study) -> Path:
-    model, environment = RUNS / "flower-fedavg.mqm", RUNS / "flower-env"
-    python = environment / "bin" / "python"
+    model = RUNS / "flower-fedavg.mqm"
     if model.exists():
         return model
-    if not python.exists():
-        # Flower pins versions that we cannot share. Its own come first, and ours fill in the rest.
-        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "flwr"], check=True)
-    own = next(environment.glob("lib/*/site-packages"))
-    (own / "ours.pth").write_text(f"import site; site.addsitedir({site.getsitepackages()[0]!r})")
+    # Flower pins versions that we cannot share. Its own come first, and ours fill in the rest.
+    python = environment("flower", "flwr")
+    ours = f"import site; site.addsitedir({site.getsitepackages()[0]!r})"
+    (packages_of(python) / "ours.pth").write_text(ours)
     places = [str(part) for each in TRAINERS for part in (study.folder(each), study.split(each))]
     command = [python, "-m", "benchmarks.flower_peer", model, str(STEPS), str(ROUNDS), *places]
     subprocess.run(command, check=True, env=os.environ | {"FLWR_TELEMETRY_ENABLED": "0"})

@@ -29,11 +29,16 @@ print(time.perf_counter() - began, resource.getrusage(resource.RUSAGE_CHILDREN).
 """
 
 
-def timed(*command: object, **environment: str) -> float:
+def timed(*command: object, limit: float | None = None, **environment: str) -> float:
     """Seconds for a whole process."""
     began = time.perf_counter()
+    # With a pipe to wait on, a limit does not make it poll, which would round the time up.
     subprocess.run(
-        list(map(str, command)), check=True, stdout=subprocess.DEVNULL, env=os.environ | environment
+        list(map(str, command)),
+        check=True,
+        stdout=subprocess.PIPE if limit else subprocess.DEVNULL,
+        env=os.environ | environment,
+        timeout=limit,
     )
     return time.perf_counter() - began
 
@@ -84,9 +89,8 @@ class Study:
         table = RUNS / f"{site}.csv"
         return table if table.exists() else written(table, self.sides(site))
 
-    def model(self, site: str, minutes: float | None = None) -> Path:
-        name = site if minutes is None else f"{site}-{minutes}min"
-        return _trained(name, self.folder(site), self.split(site), minutes)
+    def model(self, site: str) -> Path:
+        return trained(site, self.folder(site), self.split(site), None)
 
     def stepped(self, name: str, site: str, *options: object) -> Path:
         """A site's model with options of its own."""
@@ -94,7 +98,7 @@ class Study:
 
     def pooled_model(self) -> Path:
         """One model on the training cases of the first panel's three members, for their time."""
-        return _trained("pooled", *self.pool(), 15)
+        return trained("pooled", *self.pool(), 15)
 
     def pool(self) -> tuple[Path, Path]:
         """Those cases in one folder, and their split."""
@@ -114,7 +118,7 @@ def written(table: Path, sides: dict[str, str]) -> Path:
     return table
 
 
-def _trained(name: str, folder: Path, split: Path, minutes: float | None) -> Path:
+def trained(name: str, folder: Path, split: Path, minutes: float | None) -> Path:
     if not (RUNS / f"{name}.mqm").exists():
         # Each run pays for reading the folder and finding its copies, as a first run does.
         shutil.rmtree(RUNS / "home" / "cache", ignore_errors=True)
