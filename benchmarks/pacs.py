@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from copy import deepcopy
 from pathlib import Path
 from statistics import median
 from zipfile import ZipFile
@@ -38,19 +39,22 @@ def _lung1(study: Study) -> list[pydicom.Dataset]:
         return [each for each in read if each.Modality == "CT"]
 
 
-def _chest(study: Study, patient: str, step: int = 1, shift: int = 0) -> list[pydicom.Dataset]:
-    """lung1-002 as another patient's, and moved sideways so that its outline is its own."""
-    images = sorted(_lung1(study), key=lambda each: each.InstanceNumber)[::step]
-    ids = uid.generate_uid(), uid.generate_uid()
-    for number, image in enumerate(images, 1):
+def chest(study: Study, patient: str, count: int = 111, shift: int = 0) -> list[pydicom.Dataset]:
+    """lung1-002 as another patient's, in `count` slices, and moved sideways."""
+    originals = sorted(_lung1(study), key=lambda each: each.ImagePositionPatient[2])
+    low, high = (originals[end].ImagePositionPatient[2] for end in (0, -1))
+    ids, images = (uid.generate_uid(), uid.generate_uid()), []
+    for number, share in enumerate(np.linspace(0, 1, count), 1):
+        images.append(image := deepcopy(originals[round(share * (len(originals) - 1))]))
         image.PatientID = image.PatientName = patient
         image.StudyInstanceUID, image.SeriesInstanceUID = ids
         image.SOPInstanceUID, image.InstanceNumber = uid.generate_uid(), number
+        image.ImagePositionPatient[2] = f"{low + share * (high - low):.3f}"
         image.PixelData = np.roll(image.pixel_array, shift, axis=1).tobytes()
     return images
 
 
-def _saved(folder: Path, images: list[pydicom.Dataset]) -> list[Path]:
+def saved_series(folder: Path, images: list[pydicom.Dataset]) -> list[Path]:
     return [saved(folder / f"{n}.dcm", image) for n, image in enumerate(images)]
 
 
@@ -70,11 +74,13 @@ def objects(study: Study) -> dict[str, object]:
     """As they come back out of Orthanc."""
     picture = pydicom.dcmread(study.data.parent / "formats/dicom/examples_palette.dcm")
     with _hospital(RULE.format(EVERY) + ULTRASOUND) as (folder, orthanc, node):
-        sources = _saved(folder / "ct", images := _lung1(study))
+        sources = saved_series(folder / "ct", images := _lung1(study))
         orthanc.send(orthanc.add([*images, picture]))
         node.settled()
         lungs, breast = (orthanc.results(each.StudyInstanceUID) for each in (images[0], picture))
-        files = dict(zip(_saved(folder / "results", lungs + breast), lungs + breast, strict=True))
+        files = dict(
+            zip(saved_series(folder / "results", lungs + breast), lungs + breast, strict=True)
+        )
         own = {each.Modality: file for file, each in list(files.items())[: len(lungs)]}
         (row,) = medquorum.predict(sources, "lung-ct", folder / "out").rows
         mask = mask_on(folder / "out" / row["mask"], images)
@@ -96,7 +102,7 @@ def turnaround(study: Study) -> dict[str, object]:
         with _hospital(RULE.format(formats)) as (folder, orthanc, node):
             rounds = []
             for number in range(ROUNDS):
-                _saved(source := folder / f"ct{number}", images := _chest(study, f"P{number}"))
+                saved_series(source := folder / f"ct{number}", images := chest(study, f"P{number}"))
                 orthanc.send(orthanc.add(images))
                 began = time.time() + QUIET
                 last = eventually(lambda n=number: _deliveries(node)[n:], pause=0.02)
@@ -124,8 +130,8 @@ def _deliveries(node: Node) -> list[str]:
 def kills(study: Study) -> dict[str, object]:
     """Each sender interleaves five series, and sends again whatever was not acknowledged."""
     with _hospital(RULE.format("seg,sr,overlay")) as (folder, orthanc, node):
-        patients = {f"P{n:02}": _chest(study, f"P{n:02}", 3, 2 * n) for n in range(20)}
-        files = [_saved(folder / name, images) for name, images in patients.items()]
+        patients = {f"P{n:02}": chest(study, f"P{n:02}", 37, 2 * n) for n in range(20)}
+        files = [saved_series(folder / name, images) for name, images in patients.items()]
         total, acknowledged = sum(map(len, files)), list[Path]()
 
         def send(own: list[list[Path]]) -> None:
