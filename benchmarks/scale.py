@@ -5,11 +5,13 @@ import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 
 import medquorum
 from benchmarks.study import MEDQUORUM, RUNS, Study, timed, timed_with_memory
+from benchmarks.tables import Row, in_seconds, measured_with, verdict
 from medquorum.workflows.ray_link import connected
 from medquorum.workflows.spreading import OWN
 
@@ -42,37 +44,59 @@ def ray_against_local(study: Study, count: int = 5000, rounds: int = 3) -> dict[
             (timed(*_predict(scratch)), timed(*_predict(scratch, "--ray"))) for _ in range(rounds)
         ]
     local, ray = map(median, zip(*runs, strict=True))
+    rows: list[Row] = [
+        {
+            "Run": name,
+            "Median": in_seconds(median(own)),
+            "Each round": ", ".join(map(in_seconds, own)),
+        }
+        for name, own in zip(("local", "`--ray`"), zip(*runs, strict=True), strict=True)
+    ]
+    share = local / ray
     return {
-        "local (s)": round(local, 1),
-        "Ray (s)": round(ray, 1),
-        "share of the local throughput": round(local / ray, 3),
-        "each round": [[round(seconds, 1) for seconds in run] for run in runs],
+        "times": rows,
+        "verdict": f"Ray has {share:.0%} of the local throughput (target: 85%): {verdict(share >= 0.85)}.",
     }
 
 
 def archive(study: Study, counts: tuple[int, int] = (10_000, 100_000)) -> dict[str, object]:
     """All in one folder, which is the hardest to list. The results take up to 13 GB."""
-    found = {}
+    runs, rows = [], list[Row]()
     for count in counts:
         with _linked(_pictures(study), count) as scratch:
             command = _predict(scratch)
             seconds, peak = timed_with_memory(*command)
             again = timed(*command)
-        found[count] = {"seconds": round(seconds, 1), "MB": peak, "again (s)": round(again, 1)}
-    few, many = found.values()
-    ratios = {name: round(many[name] / few[name], 2) for name in ("seconds", "MB")}
-    return {f"{count:,} pictures": own for count, own in found.items()} | {"ratios": ratios}
+        runs.append((seconds, peak))
+        rows.append(
+            {
+                "Pictures": f"{count:,}",
+                "Time": in_seconds(seconds),
+                "Peak memory": f"{peak} MB",
+                "When already done": in_seconds(again),
+            }
+        )
+    longer, larger = (many / few for few, many in zip(*runs, strict=True))
+    most = 1.1 * counts[1] / counts[0]
+    return {
+        "runs": rows,
+        "verdict": f"That is {longer:.1f}× the time (target: {most:g}×): {verdict(longer <= most)}. "
+        f"It is {larger:.2f}× the memory.",
+    }
 
 
 def sizing(study: Study) -> dict[str, object]:
     series = [study.root / "lung" / "lung1-002.zip"]
     return {
-        "picture": _cost(_pictures(study), 2000, "breast-ultrasound"),
-        "CT series": _cost(series, 12, "lung-ct"),
+        "costs": [
+            {"Each": "picture", **_cost(_pictures(study), 2000, "breast-ultrasound")},
+            {"Each": "CT series", **_cost(series, 12, "lung-ct")},
+        ],
+        "hardware": measured_with({"ray": version("ray")}),
     }
 
 
-def _cost(files: list[Path], count: int, model: str) -> dict[str, float]:
+def _cost(files: list[Path], count: int, model: str) -> Row:
     """For each scan: the time, the part of it that more machines cannot share, and the bytes."""
     with _linked(files, count) as scratch:
         seconds, peak = timed_with_memory(*_predict(scratch, model=model))
@@ -87,13 +111,12 @@ def _cost(files: list[Path], count: int, model: str) -> dict[str, float]:
             medquorum.predict(scratch / "in", panel, scratch / "out", ray=True, progress=clock)
             ended = time.process_time()
     return {
-        "ms": round(1000 * seconds / count, 1),
-        "peak MB": peak,
-        "driver's ms before the work": round(1000 * (clock.first - began) / count, 2),
-        "driver's ms during it": round(1000 * (ended - clock.first) / count, 2),
-        "kB read": round(sum(read) / count / 1000),
-        "kB written": round(sum(written) / count / 1000),
-        "files written": len(written) // count,
+        "Time": f"{1000 * seconds / count:,.1f} ms",
+        "Driver, before": f"{1000 * (clock.first - began) / count:.2f} ms",
+        "Driver, during": f"{1000 * (ended - clock.first) / count:.2f} ms",
+        "Read": f"{sum(read) / count / 1000:,.0f} kB",
+        "Written": f"{sum(written) / count / 1000:,.0f} kB in {len(written) // count} files",
+        "Peak memory": f"{peak} MB",
     }
 
 

@@ -1,13 +1,14 @@
 """Work as Ray tasks. Ray places them, and repeats those whose worker died."""
 
+import math
 import os
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import cv2
 
@@ -15,7 +16,7 @@ import medquorum
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.base.machine import limit_cores, reuse_freed_memory
 from medquorum.workflows.ray_link import connected
-from medquorum.workflows.spreading import Item, Result, Size, locally
+from medquorum.workflows.spreading import Item, Result, Size, Spread, locally
 
 # Pictures to a task: enough to hide Ray's own cost, and few to lose with a worker.
 _TOGETHER = 32
@@ -56,28 +57,31 @@ class _Setting:
         reuse_freed_memory()
 
 
-class Cluster(ExitStack):
-    def __init__(self, address: str, shared: Sequence[Path]) -> None:
-        super().__init__()
-        self._address, self._shared = address, [path for path in shared if path.exists()]
-        self._ray: Any = None
+@contextmanager
+def on_ray(address: str, shared: Sequence[Path]) -> Iterator[Spread]:
+    with connected(address) as ray, ExitStack() as cleanup:
+        yield _Cluster(ray, shared, cleanup).spread
 
-    def __enter__(self) -> Self:
-        return self
+
+@dataclass(frozen=True)
+class _Cluster:
+    ray: Any
+    shared: Sequence[Path]
+    cleanup: ExitStack
 
     def spread(
         self, work: Callable[[Item], Result], items: Iterable[Item], count: int, size: Size
     ) -> Iterator[Result]:
         if not count:
             return
-        ray = self._ray = self._ray or self.enter_context(connected(self._address))
+        ray = self.ray
         needs, umask = _needs(ray, size), os.umask(0o077)
         os.umask(umask)
         setting = _Setting(
             medquorum.__version__,
             Path.cwd(),
             umask,
-            self._shared,
+            [path for path in self.shared if path.exists()],
             needs["num_cpus"],
             "num_gpus" in needs,
         )
@@ -85,20 +89,19 @@ class Cluster(ExitStack):
         stored = [ray.put(ray.cloudpickle.dumps(work))]
         task = ray.remote(max_retries=_RETRIES, max_calls=0, **needs)(_task)
         pending: deque[Any] = deque()
-        self.callback(lambda: [ray.cancel(each, force=True) for each in pending])
-        source, workers = iter(items), 1
-        for number in range(2 * count):
-            if number % workers == 0:
+        self.cleanup.callback(lambda: [ray.cancel(each, force=True) for each in pending])
+        source, workers, asked = iter(items), 1, -math.inf
+        while count or pending:
+            if time.monotonic() > asked + 5:
                 # Machines may come and go.
                 workers = max(1, int(ray.cluster_resources().get("CPU", 0)) // needs["num_cpus"])
+                asked = time.monotonic()
             while count and len(pending) < _TASKS_PER_WORKER * workers:
                 # Towards the end they shrink, so that the workers finish together.
                 most = min(_TOGETHER, count // (2 * workers)) if size == "small" else 1
-                part = list(islice(source, max(1, most)))
+                part = [next(source) for _ in range(max(1, most))]
                 pending.append(task.remote(setting, stored, part, size))
                 count -= len(part)
-            if not pending:
-                return
             results = _fetched(ray, pending[0])
             pending.popleft()
             yield from results

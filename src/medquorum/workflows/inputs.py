@@ -4,8 +4,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import chain, compress
+from itertools import compress
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
@@ -47,23 +46,11 @@ class _Unreadable(Source):
 
 @dataclass
 class _Batch:
-    """`given` has the scans of each path, since results come in the order of their inputs."""
-
-    paths: Sequence[Path]
-    given: dict[int, Packed[tuple[Source, Reading]]] = field(
-        default_factory=lambda: defaultdict(Packed)
-    )
+    scans: Packed[tuple[Source, Reading]] = field(default_factory=Packed)
     skipped: list[Problem] = field(default_factory=list)
 
-    @cached_property
-    def _order(self) -> dict[Path, int]:
-        return {path: place for place, path in enumerate(self.paths)}
-
     def add(self, source: Source, reading: Reading) -> None:
-        file = source.files[0]
-        holders = chain([file], file.parents) if len(self.paths) > 1 else ()
-        place = next((self._order[each] for each in holders if each in self._order), 0)
-        self.given[place].append((source, reading))
+        self.scans.append((source, reading))
 
     def note(self, found: Found, reading: Reading) -> None:
         for problem in found.problems:
@@ -80,11 +67,10 @@ class _Batch:
 
     def unique(self) -> Iterator[tuple[Source, Reading]]:
         seen = set()
-        for place in sorted(self.given):
-            for source, reading in self.given[place]:
-                if (key := f"{_absolute(source.path)}\0{source.part}") not in seen:
-                    seen.add(key)
-                    yield source, reading
+        for source, reading in self.scans:
+            if (key := f"{_absolute(source.path)}\0{source.part}") not in seen:
+                seen.add(key)
+                yield source, reading
 
 
 def find_inputs(
@@ -98,7 +84,7 @@ def find_inputs(
         raise MedquorumError(
             f"{paths[0] if paths else 'The input'} does not exist. Check the name."
         )
-    batch = _Batch(paths)
+    files = _Batch()
     named = find_scans([path for path in paths if not as_folder(path)], named=True)
     scans = named.scans
     if sequences is not None:
@@ -106,16 +92,25 @@ def find_inputs(
             {f"{n}/{each.path.name}": each for n, each in enumerate(scans)}, {}, sequences
         )
     for source in scans:
-        batch.add(source, reading)
-    batch.note(named, reading)
-    for path in filter(as_folder, paths):
+        files.add(source, reading)
+    files.note(named, reading)
+    # Results come in the order in which their inputs were given.
+    given, by_file = set(paths), defaultdict(list)
+    for source, _ in files.scans:
+        by_file[source.files[0] if source.files[0] in given else paths[0]].append(source)
+    batch = _Batch(skipped=files.skipped)
+    for path in paths:
+        for source in by_file.pop(path, ()):
+            batch.add(source, reading)
+        if not as_folder(path):
+            continue
         try:
             _add_folder(batch, path, output, reading, sequences)
         except MedquorumError as error:
             if len(paths) == 1 or not is_zip(path):
                 raise
             batch.fail(path, str(error), reading)
-    if not batch.given:
+    if not batch.scans:
         raise MedquorumError(f"There is nothing to predict. {batch.skipped[0].message}")
 
     unique = Packed(batch.unique())

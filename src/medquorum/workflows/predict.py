@@ -112,11 +112,19 @@ def predict(
         run = through_archive(address, query, store, outputs, reading, table, progress)
         return Predictions(table, Packed(run[0]), *run[1:], panel.notes)
     paths = as_paths(given)
-    found, skipped = find_inputs(paths, output, reading, panel.sequences)
-    for line in in_brief(skipped):
-        progress.say(line)
+    with spreading(cluster, [*paths, output / JOURNAL]) as spread:
+        found, skipped = find_inputs(paths, output, reading, panel.sequences)
+        for line in in_brief(skipped):
+            progress.say(line)
+        rows, resumed = _worked_through(found, outputs, table, spread, progress)
+    return Predictions(table, rows, resumed, skipped, panel.notes)
 
-    with open_journal(output) as journal, spreading(cluster, [*paths, output / JOURNAL]) as spread:
+
+def _worked_through(
+    found: Iterable[Input], outputs: Outputs, table: Path, spread: Spread, progress: Progress
+) -> tuple[Packed[Row], int]:
+    """The rows, and how many of them an earlier run made."""
+    with open_journal(outputs.folder) as journal:
         if kept := journal.keep_if_edited(table):
             progress.say(f"Your edited {table.name} is kept as {kept}.")
         journal.forget_failures()
@@ -126,10 +134,9 @@ def predict(
         journal.commit()
         release_freed_memory()
         try:
-            rows = Packed(plan.rows(spread, progress))
+            return Packed(plan.rows(spread, progress)), plan.resumed
         finally:
             journal.write_table(table, outputs.columns, plan.blocked)
-    return Predictions(table, rows, plan.resumed, skipped, panel.notes)
 
 
 def _apart_from_earlier(found: Iterable[Input], journal: Journal) -> Iterator[Input]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal, Protocol, TypeVar
@@ -52,13 +52,10 @@ def ray_address(ray: Ray) -> str | None:
     return address
 
 
-@contextmanager
-def spreading(address: str | None, shared: Iterable[Path]) -> Iterator[Spread]:
-    """Ray's workers must see the `shared` paths. It is only reached once there is work for it."""
+def spreading(address: str | None, shared: Iterable[Path]) -> AbstractContextManager[Spread]:
+    """Ray's workers must see the `shared` paths."""
     if address is None:
-        yield locally
-        return
-    from medquorum.workflows.cluster import Cluster
+        return nullcontext(locally)
+    from medquorum.workflows.cluster import on_ray
 
-    with Cluster(address, list(shared)) as cluster:
-        yield cluster.spread
+    return on_ray(address, list(shared))
