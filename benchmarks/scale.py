@@ -53,10 +53,8 @@ def ray_against_local(study: Study, count: int = 5000, rounds: int = 3) -> dict[
         for name, own in zip(("local", "`--ray`"), zip(*runs, strict=True), strict=True)
     ]
     share = local / ray
-    return {
-        "times": rows,
-        "verdict": f"Ray has {share:.0%} of the local throughput (target: 85%): {verdict(share >= 0.85)}.",
-    }
+    said = f"Ray has {share:.0%} of the local throughput (target: 85%): {verdict(share >= 0.85)}."
+    return {"times": rows, "verdict": said}
 
 
 def archive(study: Study, counts: tuple[int, int] = (10_000, 100_000)) -> dict[str, object]:
@@ -78,11 +76,8 @@ def archive(study: Study, counts: tuple[int, int] = (10_000, 100_000)) -> dict[s
         )
     longer, larger = (many / few for few, many in zip(*runs, strict=True))
     most = 1.1 * counts[1] / counts[0]
-    return {
-        "runs": rows,
-        "verdict": f"That is {longer:.1f}× the time (target: {most:g}×): {verdict(longer <= most)}. "
-        f"It is {larger:.2f}× the memory.",
-    }
+    said = f"That is {longer:.1f}× the time (target: {most:g}×): {verdict(longer <= most)}."
+    return {"runs": rows, "verdict": f"{said} It is {larger:.2f}× the memory."}
 
 
 def sizing(study: Study) -> dict[str, object]:

@@ -8,6 +8,7 @@ from unicodedata import normalize
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import natural_order
+from medquorum.base.machine import Mapper
 from medquorum.base.text import listed
 from medquorum.datasets import sheets
 from medquorum.datasets.classes import (
@@ -126,7 +127,12 @@ class Listing:
 
 
 def list_folder(
-    path: Path, skip: Sequence[Path], sequences: Sequence[str] | None, *, drawings: bool = True
+    path: Path,
+    skip: Sequence[Path],
+    sequences: Sequence[str] | None,
+    *,
+    drawings: bool = True,
+    mapper: Mapper = map,
 ) -> Listing:
     """List a folder, an archive or one file, less the sub-folders in `skip`.
 
@@ -150,7 +156,7 @@ def list_folder(
                 known[file.relative_to(root).as_posix()] = None
             else:
                 rest.append(file)
-    found = find_scans(rest, named=not folder)
+    found = find_scans(rest, named=not folder, mapper=mapper)
     documents = read_documents(found.others, drawings=drawings)
     found.problems += problems + documents.problems
     known |= {source.name_in(root): source for source in found.scans}

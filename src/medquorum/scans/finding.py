@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from medquorum.base import zips
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, walk
+from medquorum.base.machine import Mapper
 from medquorum.base.packed import Packed
 from medquorum.base.text import listed
 from medquorum.scans.crop import Crop
@@ -83,8 +84,11 @@ def is_scan_file(file: Path) -> bool:
     return is_picture(file) or is_volume_file(file) or file.suffix.lower() in SLIDES
 
 
-def find_scans(files: Iterable[Path], *, named: bool = False) -> Found:
-    """Files that the user `named` are tried as pictures, whatever their endings."""
+def find_scans(files: Iterable[Path], *, named: bool = False, mapper: Mapper = map) -> Found:
+    """Files that the user `named` are tried as pictures, whatever their endings.
+
+    DICOM headers are read through `mapper`.
+    """
     found, dicom = Found(), []
     for file in files:
         if is_scan_file(file):
@@ -102,7 +106,7 @@ def find_scans(files: Iterable[Path], *, named: bool = False) -> Found:
         kinds = {(file.parent, file.suffix) for file in dicom}
         alike = (file for file in found.others if (file.parent, file.suffix) in kinds)
         dicom += [file for file in alike if zips.exists(file) and not zips.size_of(file)]
-        result = sort_files(dicom)
+        result = sort_files(dicom, mapper)
         found.scans += result.scans
         found.dicom_drawings, found.problems = result.drawings, result.problems
     return found

@@ -4,14 +4,15 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
-from medquorum.base.machine import in_parallel
+from medquorum.base.machine import Mapper, in_parallel
 from medquorum.base.packed import Packed
 from medquorum.base.zips import is_zip
-from medquorum.datasets.catalogue import list_folder
+from medquorum.datasets.catalogue import Listing, list_folder
 from medquorum.datasets.layouts import scans_among
 from medquorum.datasets.sequences import stacked
 from medquorum.scans.drawings.pictures import looks_like_mask
@@ -74,7 +75,11 @@ class _Batch:
 
 
 def find_inputs(
-    paths: Sequence[Path], output: Path, reading: Reading, sequences: Sequence[str] | None
+    paths: Sequence[Path],
+    output: Path,
+    reading: Reading,
+    sequences: Sequence[str] | None,
+    mapper: Mapper = map,
 ) -> tuple[Packed[Input], list[Problem]]:
     """Files as given, and folders' scans without their masks; and what was passed over.
 
@@ -85,7 +90,7 @@ def find_inputs(
             f"{paths[0] if paths else 'The input'} does not exist. Check the name."
         )
     files = _Batch()
-    named = find_scans([path for path in paths if not as_folder(path)], named=True)
+    named = find_scans([path for path in paths if not as_folder(path)], named=True, mapper=mapper)
     scans = named.scans
     if sequences is not None:
         scans = stacked(
@@ -99,13 +104,14 @@ def find_inputs(
     for source, _ in files.scans:
         by_file[source.files[0] if source.files[0] in given else paths[0]].append(source)
     batch = _Batch(skipped=files.skipped)
+    listed = partial(list_folder, skip=[output], sequences=sequences, drawings=False, mapper=mapper)
     for path in paths:
         for source in by_file.pop(path, ()):
             batch.add(source, reading)
         if not as_folder(path):
             continue
         try:
-            _add_folder(batch, path, output, reading, sequences)
+            _add_folder(batch, path, listed(path), reading)
         except MedquorumError as error:
             if len(paths) == 1 or not is_zip(path):
                 raise
@@ -119,10 +125,7 @@ def find_inputs(
     return Packed(inputs), batch.skipped
 
 
-def _add_folder(
-    batch: _Batch, path: Path, output: Path, reading: Reading, sequences: Sequence[str] | None
-) -> None:
-    listing = list_folder(path, [output], sequences, drawings=False)
+def _add_folder(batch: _Batch, path: Path, listing: Listing, reading: Reading) -> None:
     sources = listing.sources
     if not sources and not listing.found.problems:
         raise MedquorumError(no_scan(path, listing.found))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, as_paths, check_writable
-from medquorum.base.machine import release_freed_memory, reuse_freed_memory
+from medquorum.base.machine import Mapper, release_freed_memory, reuse_freed_memory
 from medquorum.base.packed import Packed
 from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import listed
@@ -113,7 +113,11 @@ def predict(
         return Predictions(table, Packed(run[0]), *run[1:], panel.notes)
     paths = as_paths(given)
     with spreading(cluster, [*paths, output / JOURNAL]) as spread:
-        found, skipped = find_inputs(paths, output, reading, panel.sequences)
+        # Reading headers is all Python, so threads would not help, but other processes do.
+        mapper: Mapper = (
+            (lambda work, own: spread(work, own, len(own), "small")) if cluster else map
+        )
+        found, skipped = find_inputs(paths, output, reading, panel.sequences, mapper)
         for line in in_brief(skipped):
             progress.say(line)
         rows, resumed = _worked_through(found, outputs, table, spread, progress)

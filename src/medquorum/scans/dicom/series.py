@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from medquorum.base.errors import MedquorumError, Problem
+from medquorum.base.machine import Mapper
 from medquorum.base.text import counted
 from medquorum.scans.dicom.header import Header, read_header
 from medquorum.scans.dicom.images import DicomPicture, DicomVolume, Slice, normal_of
@@ -26,22 +27,26 @@ class Sorted:
     problems: list[Problem] = field(default_factory=list)
 
 
-def sort_files(files: Iterable[Path]) -> Sorted:
+def _header_or_problem(file: Path) -> Header | Problem:
+    try:
+        return read_header(file)
+    except MedquorumError as error:
+        return Problem(str(file), "unreadable", str(error))
+
+
+def sort_files(files: Sequence[Path], mapper: Mapper = map) -> Sorted:
     found = Sorted()
     series: dict[tuple[str, ...], list[Slice]] = defaultdict(list)
     skipped: dict[tuple[str, ...], list[Header]] = defaultdict(list)
-    for file in files:
-        try:
-            header = read_header(file)
-        except MedquorumError as error:
-            found.problems.append(Problem(str(file), "unreadable", str(error)))
-            continue
-        if header.is_drawing and not _is_unchecked(header):
+    for header in mapper(_header_or_problem, files):
+        if isinstance(header, Problem):
+            found.problems.append(header)
+        elif header.is_drawing and not _is_unchecked(header):
             found.drawings.append(header)
         elif reason := _why_not_a_scan(header):
             skipped[reason, header.series].append(header)
         elif _is_placed(header):
-            key = (header.patient, header.study, header.series or str(file.parent))
+            key = (header.patient, header.study, header.series or str(header.file.parent))
             series[key] += [Slice(header, number) for number in range(len(header.frames))]
         else:
             found.scans += _pictures(header)
