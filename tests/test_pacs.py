@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+import signal
 import subprocess
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -8,14 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pydicom
 import pytest
-from helpers import DATA, ROOT, case, cli, needs, needs_data
+from helpers import DATA, ROOT, case, cli, dark_box, needs, needs_data, write_model
 from hospital import ORTHANC, PLUGIN, RULES, Node, Orthanc, encoded, eventually, free_port
 from makers import chest, saved, slices, ultrasound
 from pydicom import uid
-from pynetdicom import AE
+from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 import medquorum
-from medquorum.pacs.settings import read_settings
+from medquorum.pacs.dimse import DimseArchive
+from medquorum.pacs.peer import deliver
+from medquorum.pacs.settings import Destination, Rule, Settings, read_settings
 from medquorum.scans.dicom import codecs
 
 pytestmark = [
@@ -136,13 +139,17 @@ def test_missing_slices_are_named_and_late_ones_bring_a_new_answer(orthanc, node
 
 
 def test_without_the_archives_count_numbers_and_broken_transfers_tell(node, tmp_path):
-    association = associated(node)
-    for image in ct("patient-cut")[:-1]:
-        assert association.send_c_store(image).Status == 0
-    association.abort()
-    node.storescu(*files(tmp_path, ct("patient-thin")[::2]))
+    cut, stalled = ct("patient-cut")[:-1], ct("patient-stalled")[:-1]
+    broken, held = associated(node), associated(node)
+    for association, images in ((broken, cut), (held, stalled)):
+        assert all(association.send_c_store(image).Status == 0 for image in images)
+    broken.abort()
+    node.storescu(*files(tmp_path, [*ct("patient-thin")[::2], cut[0]]))
     node.settled()
-    assert "transfer broke off" in node.listed("patient-cut")[0]["message"]
+    for patient in ("patient-cut", "patient-stalled"):
+        assert "transfer broke off" in node.listed(patient)[0]["message"]
+    held.release()
+    eventually(lambda: all("transfer" not in e["message"] for e in node.listed("patient-stalled")))
     assert "7 images came, numbered up to 13" in node.listed("patient-thin")[0]["message"]
 
 
@@ -156,9 +163,57 @@ def test_two_patients_never_mix_even_under_the_same_uids(node, tmp_path):
     node.settled()
     for images in (one, other):
         (result,) = node.listed(images[0].PatientID)
+        assert "another patient's" in result["message"]
         for index, image in enumerate(images):
             plane = node.api.get(f"results/{result['id']}/planes/pixels/{index}").content
             assert plane == (image.pixel_array.astype(np.int16) - 2048).tobytes()
+
+
+def test_a_series_that_comes_again_with_other_content_is_answered_again(node, tmp_path):
+    images = ct("patient-mended")
+    for spacing in (6, 5):
+        for image in images:
+            image.PixelSpacing, image.PatientName = [spacing] * 2, "Test^Phantom" + "^" * spacing
+        node.storescu(*files(tmp_path, images))
+        node.settled()
+        (result,) = node.listed("patient-mended")
+        assert result["viewing"]["spacing"] == [10, spacing, spacing]
+
+
+@pytest.mark.parametrize("status", [0x0122, 0xA700])
+def test_an_archive_that_turns_down_the_seg_gets_the_rest(tmp_path, status):
+    def store(event):
+        is_seg = event.request.AffectedSOPClassUID == uid.SegmentationStorage
+        stored.extend([] if is_seg else [event.dataset.Modality])
+        return status if is_seg else 0
+
+    entity, stored = AE("OLD"), []
+    entity.supported_contexts = AllStoragePresentationContexts
+    server = entity.start_server(("127.0.0.1", 0), False, evt_handlers=[(evt.EVT_C_STORE, store)])
+    to = Destination(ae_title="OLD", host="127.0.0.1", port=server.server_address[1])
+    medquorum.predict(
+        saved(tmp_path / "a.dcm", ultrasound(dark_box())),
+        write_model(tmp_path / "a.mqm"),
+        tmp_path,
+        formats="seg,sr,overlay",
+    )
+    archive = DimseArchive(Settings(rules=[Rule(panel="a")]), to)
+    try:
+        said = deliver(
+            archive,
+            ["overlay", "seg", "sr"],
+            lambda kind, _: [pydicom.dcmread(tmp_path / f"a.{kind}.dcm")],
+        )
+    except medquorum.MedquorumError as error:
+        said = str(error)
+    server.shutdown()
+    assert stored == ["SR", "OT"] and ("no DICOM SEG" if status == 0x0122 else "A700") in said
+
+
+def test_a_description_may_hold_a_comma_and_a_tag_may_be_blank():
+    rule = Rule(panel="a", body_part=["CHEST", ""], description="Thorax 1,5 mm")
+    assert rule.takes("CT", "", "THORAX 1,5 mm B30") and not rule.takes("CT", "", "Abdomen 5 mm")
+    assert not rule.takes("CT", "HEAD", "Thorax 1,5 mm")
 
 
 def test_tags_are_never_paths_and_a_series_that_no_rule_takes_is_listed(node):
@@ -190,6 +245,7 @@ def test_stow_from_orthanc_then_a_correction_goes_back(orthanc, node):
     path, (_, rows, columns) = f"results/{result['id']}", result["viewing"]["shape"]
     cleared = {"plane": result["viewing"]["start"], "runs": [[0, rows * columns]]}
     node.api.put(f"{path}/acceptance", json={"planes": [cleared]})
+    assert node.api.get(path).json()["delivery"]["outdated"]
     assert node.api.put(f"{path}/delivery").status_code == 202
     node.settled()
     found = orthanc.results(images[0].StudyInstanceUID, Modality="SEG")
@@ -259,7 +315,7 @@ def test_results_wait_for_the_destination_across_a_kill(orthanc, node, tmp_path)
     answered, unanswered = ct("patient-down"), ct("patient-killed")
     orthanc.stop()
     node.storescu(*files(tmp_path, answered))
-    assert "Cannot reach ORTHANC" in eventually(lambda: node.standing()["trouble"])
+    assert "does not answer" in eventually(lambda: node.standing()["trouble"])
     assert node.storescu(*files(tmp_path, unanswered)).returncode == 0
     node.kill()
     orthanc.start()
@@ -270,16 +326,31 @@ def test_results_wait_for_the_destination_across_a_kill(orthanc, node, tmp_path)
         assert len(node.listed(images[0].PatientID)) == 1
 
 
-def test_a_full_disk_is_refused_and_old_scans_are_deleted(node, tmp_path):
+def test_a_full_disk_loses_nothing_and_old_scans_are_deleted(orthanc, node, tmp_path):
     accepted = [each["id"] for each in node.listed("") if each["status"] == "accepted"]
-    assert node.storescu(*files(tmp_path, ct("patient-old"))).returncode == 0
+    # A file where the folder belongs makes the job fail, as a full disk would.
+    results = node.home / "service/results"
+    results.rename(aside := results.with_name("aside"))
+    results.touch()
+    images = ct("patient-dropped")
+    assert node.storescu(*files(tmp_path, images)).returncode == 0
     node.settled()
-    node.kill()
+    results.unlink()
+    aside.rename(results)
+    assert not orthanc.results(images[0].StudyInstanceUID)
+    held = associated(node)
+    node.process.send_signal(signal.SIGINT)
+    node.process.communicate(timeout=20)
+    held.abort()
     full = "keep_free_gb = 1e9\nkeep_files_hours = 0\nkeep_results_days = 1e-9"
     node.file.write_text(node.file.read_text().replace("keep_free_gb = 0.1", full))
     node.start()
-    eventually(lambda: [each["id"] for each in node.listed("")] == accepted)
-    assert not any("Thorax" in each["description"] for each in node.standing()["series"])
+    eventually(lambda: orthanc.results(images[0].StudyInstanceUID))
+    kept = [each for each in node.listed("") if each["patient"] != "patient-dropped"]
+    assert [each["id"] for each in kept] == accepted
+    assert [e["patient"] for e in node.standing()["series"] if "Thorax" in e["description"]] == [
+        "patient-dropped"
+    ]
     assert len(list(node.home.glob("service/received/*"))) == len(node.standing()["series"])
     refused = node.storescu("-v", *files(tmp_path, ct("patient-full")))
     assert "Refused: OutOfResources" in refused.stderr and refused.returncode
@@ -347,6 +418,8 @@ def test_the_destination_may_speak_dicomweb(tmp_path):
         ('[[rules]]\npanel = "a"\nformats = "SEG, pdf"', "no format 'pdf'"),
         ('[[rules]]\npanel = "a"\ncrop = "half"', "takes margins"),
         ("port = ", "is not TOML"),
+        ('[rules]\npanel = "a"', "each rule starts with"),
+        (f'[callers]\nCT = "10.2.0"{RULES}', "is no address"),
         (f'host = "0.0.0.0"\n[callers]\nCT = "10.0.0.0/8"{RULES}', "in the clear"),
         (f'[callers]\n{"A" * 17} = "127.0.0.1"{RULES}', "1 to 16"),
         (f'[destination]\nhost = "127.0.0.1"{RULES}', "give either"),
@@ -362,5 +435,5 @@ def test_the_documented_settings_read_as_notepad_saves_them(tmp_path):
     text = re.search(r"```toml\n(.*?)```", (ROOT / "docs/pacs.md").read_text(), re.S)[1]
     (file := tmp_path / "pacs.toml").write_text(text, "utf-8-sig", newline="\r\n")
     lungs, breast = read_settings(file).rules
-    assert lungs.takes("CT", "CHEST", "") and not lungs.takes("CT", "HEAD", "")
+    assert lungs.takes("CT", "", "LUNG1-002") and not lungs.takes("CT", "HEAD", "")
     assert breast.takes("us", "", "Left BREAST [2]") and not breast.takes("US", "", "Thyroid")

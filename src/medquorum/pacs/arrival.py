@@ -56,7 +56,8 @@ class Arrival:
     @property
     def series_id(self) -> str:
         """The patient is part of it, since a faulty device can give two the same UIDs."""
-        return id_of(self.patient, self.study, self.series)
+        patient = [each.rstrip("^= ").casefold() for each in self.patient]
+        return id_of(patient, self.study, self.series)
 
     @property
     def file_name(self) -> str:

@@ -6,7 +6,8 @@ from dataclasses import replace
 from medquorum.scans.dicom.images import DicomVolume
 from medquorum.scans.source import Source
 
-BROKE_OFF = "It may lack slices: its transfer broke off."
+BROKE_OFF = "It may lack slices: its transfer broke off, or stalled."
+SHARED = "It may lack slices: images with another patient's name or id came under its UIDs."
 
 
 def lacks(numbers: Sequence[int], received: int, expected: int | None) -> str | None:
@@ -18,12 +19,14 @@ def lacks(numbers: Sequence[int], received: int, expected: int | None) -> str | 
     return None
 
 
-def checked(source: Source, received: int, expected: int | None, cut: bool = False) -> Source:
-    """With a doubt if slices of it may be missing. A gap between slices is the reader's to find."""
+def checked(
+    source: Source, received: int, expected: int | None, known: str | None = None
+) -> Source:
+    """With a doubt, perhaps a `known` one, if slices may be missing. The reader finds gaps."""
     if not isinstance(source, DicomVolume):
         return source
     # A volume in one file came whole, whatever its number.
     several = len(source.files) > 1 or len(source.slices) == 1
     numbers = [int(each.header.order[1]) for each in source.slices]
-    doubt = lacks(numbers, received, expected) or (BROKE_OFF if cut else None)
+    doubt = lacks(numbers, received, expected) or known
     return replace(source, doubts=(doubt, *source.doubts)) if doubt and several else source

@@ -1,6 +1,7 @@
 """An archive that speaks DICOM's own protocol."""
 
 import socket
+import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
@@ -12,7 +13,7 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.status import code_to_category
 
 from medquorum.base.errors import MedquorumError
-from medquorum.pacs.peer import RefusedError, UnreachableError
+from medquorum.pacs.peer import CLASS_NOT_SUPPORTED, RefusedError, UnreachableError
 from medquorum.pacs.settings import Destination, Settings
 from medquorum.scans.dicom.results.answer import item
 
@@ -37,6 +38,20 @@ def without_delay(event: evt.Event) -> None:
         link.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
 
+def hang_up(association: Association) -> None:
+    """At once, where an abort would wait for a peer that may have stalled."""
+    with suppress(OSError):
+        if (link := association.dul.socket) and link.socket:
+            link.socket.shutdown(socket.SHUT_RDWR)
+
+
+def hang_up_all() -> None:
+    """Their threads would keep the process from ending."""
+    for thread in threading.enumerate():
+        if isinstance(thread, Association):
+            hang_up(thread)
+
+
 class DimseArchive:
     def __init__(self, settings: Settings, destination: Destination) -> None:
         self._title, self._to = settings.ae_title, destination
@@ -44,22 +59,23 @@ class DimseArchive:
         secure = settings.tls if destination.tls else None
         self._tls = (secure.context(listening=False), destination.host or "") if secure else None
 
-    def store(self, objects: Iterable[Dataset]) -> list[str]:
+    def store(self, objects: Iterable[Dataset]) -> bool:
         contexts = [build_context(kind, list(syntaxes)) for kind, syntaxes in _RESULTS.items()]
-        never = set()
         with self._associated(contexts, _STORE_SECONDS) as association:
             taken = {each.abstract_syntax for each in association.accepted_contexts}
             for dataset in objects:
                 if dataset.SOPClassUID not in taken:
-                    never.add(dataset.SOPClassUID.name)
-                elif (status := association.send_c_store(dataset).get("Status")) is None:
+                    return False
+                if (status := association.send_c_store(dataset).get("Status")) is None:
                     raise UnreachableError(f"{self._name} stopped answering.")
-                elif code_to_category(status) not in ("Success", "Warning"):
+                if status == CLASS_NOT_SUPPORTED:
+                    return False
+                if code_to_category(status) not in ("Success", "Warning"):
                     raise RefusedError(
                         f"{self._name} did not take a {dataset.SOPClassUID.name} "
                         f"(status {status:04X}). See its log."
                     )
-        return sorted(never)
+        return True
 
     def count(self, study: str, series: str) -> int | None:
         query = item(
@@ -102,7 +118,7 @@ class DimseArchive:
         if association.rejected_contexts and not association.accepted_contexts:
             raise RefusedError(f"{self._name} takes none of our kinds of result. Allow them there.")
         if not association.is_established:
-            raise UnreachableError(f"Cannot reach {self._name}{' by TLS' if self._tls else ''}.")
+            raise UnreachableError(f"{self._name} does not answer{' by TLS' if self._tls else ''}.")
         try:
             yield association
         except RuntimeError as error:

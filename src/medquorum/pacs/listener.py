@@ -2,10 +2,10 @@
 
 import io
 import logging
-import socket
 import ssl
 import threading
 from collections.abc import Callable
+from socketserver import BaseServer
 from typing import Any
 
 from pydicom import uid
@@ -15,7 +15,7 @@ from pynetdicom.transport import ThreadedAssociationServer
 
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.pacs.arrival import Arrival, Status, Transfer
-from medquorum.pacs.dimse import without_delay
+from medquorum.pacs.dimse import hang_up, without_delay
 from medquorum.pacs.settings import Settings
 from medquorum.scans.dicom import codecs
 
@@ -104,6 +104,10 @@ class Listener:
     def start(self) -> None:
         threading.Thread(target=self._server.serve_forever, daemon=True).start()
 
+    def stop(self) -> None:
+        BaseServer.shutdown(self._server)
+        self._server.server_close()
+
     def _admit(self, event: evt.Event) -> None:
         caller = event.assoc.requestor
         request: Any = caller.primitive
@@ -120,7 +124,7 @@ class Listener:
         self._bytes[event.assoc] = self._bytes.get(event.assoc, 0) + len(event.data)
         if self._bytes[event.assoc] > MOST_INSTANCE_BYTES:
             _LOG.warning("Broke off an instance of over %d GB.", MOST_INSTANCE_BYTES // 10**9)
-            event.assoc.dul.socket.socket.shutdown(socket.SHUT_RDWR)
+            hang_up(event.assoc)
 
     def _store(self, event: evt.Event) -> int:
         association, stream = event.assoc, io.BytesIO(event.encoded_dataset())

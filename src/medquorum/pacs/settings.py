@@ -4,6 +4,7 @@ import ipaddress
 import socket
 import ssl
 import tomllib
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Self
@@ -26,6 +27,12 @@ from medquorum.scans.names import DICOM_RESULTS, USUAL_RESULTS
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
+_FAULTS = {
+    "extra_forbidden": "there is no such setting here; the general ones go above the first table",
+    "missing": "it must be given",
+    "list_type": "it must be a list; each rule starts with [[rules]]",
+}
+
 
 def _title(given: str) -> str:
     if not (0 < len(given) <= 16 and given.isascii() and given.isprintable()) or "\\" in given:
@@ -33,12 +40,17 @@ def _title(given: str) -> str:
     return given
 
 
+def _phrases(given: Any) -> Any:
+    """One, or a list."""
+    phrases = [given] if isinstance(given, str) else given
+    return (
+        [str(each).strip().casefold() for each in phrases] if isinstance(phrases, list) else given
+    )
+
+
 def _words(given: Any) -> Any:
-    """One word, several with commas, or a list."""
-    words = given.split(",") if isinstance(given, str) else given
-    if not isinstance(words, list):
-        return words
-    return [each.strip().casefold() for each in map(str, words) if each.strip()]
+    """Commas part them too, as none holds one."""
+    return _phrases(given.split(",") if isinstance(given, str) else given)
 
 
 def _kinds(given: list[str]) -> list[str]:
@@ -50,8 +62,10 @@ def _kinds(given: list[str]) -> list[str]:
 
 
 def _networks(given: Any) -> list[Network]:
+    if not isinstance(given, str | list):
+        raise ValueError("put its address in quotes, and its AE title too if that has a dot")
     found: list[Network] = []
-    for each in _words(given) if isinstance(given, str | list) else [""]:
+    for each in _words(given):
         try:
             found.append(ipaddress.ip_network(each, strict=False))
         except ValueError:
@@ -60,10 +74,13 @@ def _networks(given: Any) -> list[Network]:
 
 
 def _addresses(host: str) -> set[str]:
-    try:
-        return {str(each[4][0]) for each in socket.getaddrinfo(host, None)}
-    except (OSError, UnicodeError):
-        raise ValueError(f"{host!r} is no address, network or known host name") from None
+    with suppress(ValueError):
+        return {str(ipaddress.ip_address(host))}
+    # The resolver would take 10.2.0 for an address, and * for this computer.
+    with suppress(OSError, UnicodeError):
+        if any(map(str.isalpha, host)):
+            return {str(each[4][0]) for each in socket.getaddrinfo(host, None)}
+    raise ValueError(f"{host!r} is no address, network or known host name")
 
 
 def _beside_file(path: Path, info: ValidationInfo) -> Path:
@@ -80,18 +97,18 @@ class _Table(BaseModel):
 
 
 class Rule(_Table):
-    """A series must match one word of each list that is given."""
+    """A series must match one entry of each list that is given. An empty entry is a blank tag."""
 
     panel: str
     modality: Words = []
     body_part: Words = []
-    description: Words = []
+    description: Annotated[list[str], BeforeValidator(_phrases)] = []
     formats: Annotated[Words, AfterValidator(_kinds)] = list(USUAL_RESULTS)
     crop: str | None = None
     force: bool = False
 
     def takes(self, modality: str, body_part: str, description: str) -> bool:
-        within = [f"*{each.replace('[', '[[]')}*" for each in self.description]
+        within = [each and f"*{each.replace('[', '[[]')}*" for each in self.description]
         asked = ((self.modality, modality), (self.body_part, body_part), (within, description))
         return all(
             not patterns or any(fnmatchcase(own.casefold(), each) for each in patterns)
@@ -111,6 +128,8 @@ class Destination(_Table):
         direct = [self.ae_title, self.host, self.port]
         if any(direct) if self.url else not all(direct):
             raise ValueError("give either ae_title, host and port, or a DICOMweb url")
+        if self.host and self.host.count(":") == 1:
+            raise ValueError("give the host by itself, and its port as port")
         return self
 
 
@@ -180,12 +199,11 @@ def read_settings(file: Path) -> Settings:
         # A misspelt setting is also a missing one, and the spelling says more.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")
         place = " ".join(str(each + 1 if isinstance(each, int) else each) for each in first["loc"])
-        words = {"extra_forbidden": "there is no such setting here", "missing": "it must be given"}
-        why = words.get(first["type"], first["msg"].removeprefix("Value error, "))
+        why = _FAULTS.get(first["type"], first["msg"].removeprefix("Value error, "))
         raise MedquorumError(": ".join(filter(None, [str(file), place, f"{why}."]))) from error
     except (ValueError, RecursionError) as error:
         raise MedquorumError(
-            f"{file} is not TOML in UTF-8: {explain(error)}. Correct it."
+            f"{file} is not TOML in UTF-8: {explain(error)}. Text and addresses need quotes."
         ) from error
     except MedquorumError as error:
         raise MedquorumError(f"{file}: {error}") from error

@@ -7,7 +7,6 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import groupby
 from pathlib import Path
 from typing import Any, cast
 from urllib.parse import urlsplit
@@ -21,7 +20,7 @@ from pydicom.tag import Tag
 
 from medquorum.base.errors import MedquorumError
 from medquorum.base.files import replacing
-from medquorum.pacs.peer import RefusedError, UnreachableError
+from medquorum.pacs.peer import CLASS_NOT_SUPPORTED, RefusedError, UnreachableError
 from medquorum.scans.dicom.header import MAKER
 
 TOKEN = "MEDQUORUM_PACS_TOKEN"
@@ -31,7 +30,6 @@ _SECONDS, _COUNT_SECONDS = (10, 300), 3
 _FIELDS = ["StudyInstanceUID", "Modality", "Manufacturer", "NumberOfSeriesRelatedInstances"]
 _NO_SCANS = frozenset({"DOC", "KO", "PR", "REG", "RTDOSE", "RTPLAN", "RTSTRUCT", "SEG", "SM", "SR"})
 _WITHIN = re.compile(r"(.*?)(?:/studies(?:/([\d.]+)(?:/series(?:/([\d.]+))?)?)?)?/*")
-_CLASS_NOT_SUPPORTED = 0x0122
 
 logging.getLogger("dicomweb_client").setLevel(logging.CRITICAL)
 
@@ -111,24 +109,22 @@ class WebArchive:
                     dataset.save_as(partial)
         return len(files)
 
-    def store(self, objects: Iterable[Dataset]) -> list[str]:
-        never = []
-        for kind, alike in groupby(objects, lambda each: each.SOPClassUID):
-            sent = list(alike)
-            with self._asking("store a result"):
-                try:
-                    answer = self._client.store_instances(sent)
-                except requests.HTTPError as error:
-                    if (response := _response(error)).status_code != requests.codes.conflict:
-                        raise
-                    answer = Dataset.from_json(response.json())
-                    if not answer.get("FailedSOPSequence"):
-                        raise
-            reasons = {each.get("FailureReason") for each in answer.get("FailedSOPSequence", [])}
-            if reasons - {_CLASS_NOT_SUPPORTED}:
-                raise RefusedError(f"{self.address} did not take a {kind.name}. See its log.")
-            never += [kind.name] * bool(reasons)
-        return never
+    def store(self, objects: Iterable[Dataset]) -> bool:
+        sent = list(objects)
+        with self._asking("store a result"):
+            try:
+                answer = self._client.store_instances(sent)
+            except requests.HTTPError as error:
+                if (response := _response(error)).status_code != requests.codes.conflict:
+                    raise
+                answer = Dataset.from_json(response.json())
+                if not answer.get("FailedSOPSequence"):
+                    raise
+        reasons = {each.get("FailureReason") for each in answer.get("FailedSOPSequence", [])}
+        if reasons - {CLASS_NOT_SUPPORTED}:
+            kind = sent[0].SOPClassUID.name
+            raise RefusedError(f"{self.address} did not take a {kind}. See its log.")
+        return not reasons
 
     def count(self, study: str, series: str) -> int | None:
         with suppress(MedquorumError), self._asking("search"):

@@ -82,7 +82,7 @@ class Answerer:
         self._site.results.add(reading)
 
     def finish(self, results: Collection[str]) -> None:
-        """Once the job has these results."""
+        """Once the job has been through every scan, and has these results."""
 
     def name_of(self, each: Input) -> str:
         name = each.source.name_in(self._upload)

@@ -27,7 +27,7 @@ from medquorum.scans.mesh import mesh_of
 from medquorum.scans.nifti import write_nifti
 from medquorum.scans.pictures import write_png
 from medquorum.service.answering import GEOJSON, overlay_of
-from medquorum.service.dicom_files import dicom_objects
+from medquorum.service.dicom_files import maker
 from medquorum.store.database import NotFoundError
 from medquorum.store.results import Reading
 from medquorum.store.site import Site
@@ -124,11 +124,11 @@ def download(site: Site, reading: Reading, name: Download) -> bytes:
             mask = site.results.mask(reading) if reading.task == "segment" else None
             write_png(file, overlay_of(site, reading, stack.scan(), mask))
         elif name.endswith(".dcm"):
-            (dataset,) = dicom_objects(site, reading, [file.stem])
+            (dataset,) = maker(site, reading)(file.stem, ())
             dataset.save_as(file, enforce_file_format=True)
         elif name == "overlay.zip":
             with zipfile.ZipFile(file, "w") as archive:
-                for number, dataset in enumerate(dicom_objects(site, reading, [file.stem]), 1):
+                for number, dataset in enumerate(maker(site, reading)(file.stem, ()), 1):
                     dataset.save_as(stream := io.BytesIO(), enforce_file_format=True)
                     archive.writestr(f"{number:03}.dcm", stream.getvalue())
         elif name == "mesh.ply":

@@ -1,15 +1,14 @@
 """A stored result as DICOM objects, with any correction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 
 from pydicom.dataset import Dataset
 
 from medquorum.scans.dicom.results.answer import Answer
 from medquorum.scans.dicom.results.objects import objects
 from medquorum.scans.dicom.results.origin import Origin
-from medquorum.scans.names import DICOM_RESULTS
 from medquorum.service.answering import ORIGIN, overlay_of
 from medquorum.store.results import Reading
 from medquorum.store.site import Site
@@ -21,11 +20,21 @@ def origin_of(site: Site, reading: Reading) -> Origin:
         return Origin.decoded(stack.read(ORIGIN))
 
 
-def dicom_objects(site: Site, reading: Reading, kinds: Sequence[str]) -> Iterator[Dataset]:
+def maker(site: Site, reading: Reading) -> Callable[[str, Sequence[str]], Iterator[Dataset]]:
+    """It reads the scan once, and only when the first object is called for."""
+    answer = cache(partial(_answer, site, reading))
+
+    def make(kind: str, beside: Sequence[str]) -> Iterator[Dataset]:
+        yield from objects(answer(), kind, beside)
+
+    return make
+
+
+def _answer(site: Site, reading: Reading) -> Answer:
     with site.results.stack(reading) as stack:
         scan = stack.scan()
     mask = site.results.mask(reading) if reading.task == "segment" else None
-    answer = Answer(
+    return Answer(
         origin=origin_of(site, reading),
         scan=scan,
         labels=reading.labels,
@@ -40,5 +49,3 @@ def dicom_objects(site: Site, reading: Reading, kinds: Sequence[str]) -> Iterato
         probabilities=reading.probabilities,
         corrected=reading.corrected,
     )
-    for kind in sorted(set(kinds), key=DICOM_RESULTS.index):
-        yield from objects(answer, kind, kinds)

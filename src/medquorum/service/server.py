@@ -139,6 +139,8 @@ def run(
             pass
         finally:
             stopping.set()
+            if node:
+                node.stop()
 
 
 def _alone(lock: Path, seconds: float) -> FileLock:

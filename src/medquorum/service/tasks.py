@@ -67,9 +67,9 @@ def _predict(site: Site, job: Job, progress: Progress) -> Outcome:
     finally:
         for result in set(waiting) - done:
             site.results.file(result).unlink(missing_ok=True)
+    answerer.finish(done)
     if failures and not done:
         raise MedquorumError(failures[0])
-    answerer.finish(done)
     return {"results": site.results.among(done), "failures": failures, "skipped": skipped}
 
 

@@ -55,13 +55,17 @@ CREATE TABLE IF NOT EXISTS datasets (
 CREATE TABLE IF NOT EXISTS panels (name TEXT PRIMARY KEY, task TEXT NOT NULL, labels TEXT NOT NULL);
 CREATE TABLE IF NOT EXISTS series (
     id TEXT PRIMARY KEY, study_uid TEXT NOT NULL, series_uid TEXT NOT NULL, caller TEXT NOT NULL,
-    modality TEXT NOT NULL, body_part TEXT NOT NULL, description TEXT NOT NULL,
-    received TEXT NOT NULL, state TEXT NOT NULL, cut INTEGER NOT NULL, job TEXT);
+    patient TEXT NOT NULL, modality TEXT NOT NULL, body_part TEXT NOT NULL,
+    description TEXT NOT NULL, received TEXT NOT NULL, state TEXT NOT NULL, cut INTEGER NOT NULL,
+    job TEXT, answered_by TEXT);
+CREATE INDEX IF NOT EXISTS series_by_uid ON series (series_uid);
 CREATE TABLE IF NOT EXISTS answers (result TEXT PRIMARY KEY, series TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS answers_by_series ON answers (series);
 CREATE TABLE IF NOT EXISTS deliveries (
     result TEXT PRIMARY KEY, kinds TEXT NOT NULL, due REAL, tries INTEGER NOT NULL,
-    note TEXT NOT NULL);
+    note TEXT NOT NULL, outdated INTEGER NOT NULL);
+CREATE TRIGGER IF NOT EXISTS outdating AFTER UPDATE ON results BEGIN
+    UPDATE deliveries SET outdated = 1 WHERE result = old.id; END;
 CREATE INDEX IF NOT EXISTS undelivered ON deliveries (due) WHERE due IS NOT NULL;
 CREATE TRIGGER IF NOT EXISTS withdrawn AFTER DELETE ON results BEGIN
     DELETE FROM answers WHERE result = old.id;

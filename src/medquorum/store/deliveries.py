@@ -9,13 +9,17 @@ from medquorum.store.database import Database
 
 @dataclass(frozen=True)
 class Delivery:
-    """`due` is when to try next, and None once it has arrived. `note` is what went wrong."""
+    """`due` is when to try next, and None once it has arrived. `note` is what went wrong.
+
+    `outdated` says that the result has changed since it was last read to be sent.
+    """
 
     result: str
     kinds: list[str]
     due: float | None
     tries: int
     note: str
+    outdated: bool
 
 
 class Outbox:
@@ -23,14 +27,16 @@ class Outbox:
         self._database = database
 
     def add(self, result: str, kinds: Sequence[str]) -> None:
-        query = "INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, 0, '')"
+        query = "INSERT OR REPLACE INTO deliveries VALUES (?, ?, ?, 0, '', 0)"
         self._database.rows(query, result, " ".join(kinds), time.time())
 
     def of(self, result: str) -> Delivery | None:
         return self._first("result = ?", result)
 
     def next(self) -> Delivery | None:
-        return self._first("due <= ? ORDER BY due", time.time())
+        if found := self._first("due <= ? ORDER BY due", time.time()):
+            self._database.rows("UPDATE deliveries SET outdated = 0 WHERE result = ?", found.result)
+        return found
 
     def last_failed(self) -> Delivery | None:
         return self._first("due IS NOT NULL AND tries > 0 ORDER BY due DESC")
@@ -53,6 +59,6 @@ class Outbox:
 
     def _first(self, conditions: str, *values: object) -> Delivery | None:
         query = f"SELECT * FROM deliveries WHERE {conditions} LIMIT 1"
-        for result, kinds, *rest in self._database.rows(query, *values):
-            return Delivery(result, kinds.split(), *rest)
+        for result, kinds, due, tries, note, outdated in self._database.rows(query, *values):
+            return Delivery(result, kinds.split(), due, tries, note, bool(outdated))
         return None

@@ -7,15 +7,24 @@ from typing import Literal
 
 from medquorum.store.database import Database
 
+_DROPPED = (
+    "answered_by IS NOT job "
+    "AND EXISTS (SELECT 1 FROM jobs WHERE jobs.id = job AND jobs.state = 'failed')"
+)
+
 
 @dataclass(frozen=True)
 class Series:
-    """`cut` says that the last transfer of it did not end well. `job` answers it."""
+    """`cut` says that the last transfer of it did not end well.
+
+    `job` is to answer it, and is also `answered_by` once it has been through every scan.
+    """
 
     id: str
     study_uid: str
     series_uid: str
     caller: str
+    patient: str
     modality: str
     body_part: str
     description: str
@@ -23,6 +32,7 @@ class Series:
     state: Literal["waiting", "no rule", "taken"] = "waiting"
     cut: bool = False
     job: str | None = None
+    answered_by: str | None = None
 
 
 class Inbox:
@@ -39,7 +49,8 @@ class Inbox:
         """Before its files are written, so that none is ever without an owner."""
         with self._database.promised():
             self._database.rows(
-                "INSERT INTO series VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT DO UPDATE "
+                "INSERT INTO series VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
+                "ON CONFLICT DO UPDATE "
                 "SET caller = excluded.caller, received = excluded.received, state = 'waiting', "
                 "cut = cut OR excluded.cut, job = NULL",
                 *astuple(series),
@@ -65,12 +76,21 @@ class Inbox:
         """Also those that no rule took, since the rules may have changed."""
         return self._all("WHERE state != 'taken' ORDER BY received")
 
+    def dropped(self) -> list[Series]:
+        """Those whose job failed through no fault of the scans', such as a full disk."""
+        return self._all(f"WHERE {_DROPPED}")
+
+    def is_shared(self, series: Series) -> bool:
+        """Whether images of another patient came under its UIDs."""
+        conditions = "WHERE series_uid = ? AND study_uid = ? AND id != ?"
+        return bool(self._all(conditions, series.series_uid, series.study_uid, series.id))
+
     def latest(self, most: int) -> list[Series]:
         return self._all("ORDER BY received DESC, rowid DESC LIMIT ?", most)
 
     def done_before(self, time: str) -> list[Series]:
         return self._all(
-            "WHERE received <= ? AND state != 'waiting' AND NOT EXISTS "
+            f"WHERE received <= ? AND state != 'waiting' AND NOT ({_DROPPED}) AND NOT EXISTS "
             "(SELECT 1 FROM jobs WHERE jobs.id = job AND jobs.state IN ('queued', 'running'))",
             time,
         )

@@ -3,12 +3,12 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import pydicom
 from filelock import FileLock
+from pydicom import dcmread
 
 from medquorum.base.errors import MedquorumError, Problem, explain
 from medquorum.base.machine import in_parallel
@@ -16,7 +16,7 @@ from medquorum.base.progress import Progress
 from medquorum.base.text import listed
 from medquorum.datasets.own_files import files_at
 from medquorum.pacs.completeness import checked
-from medquorum.pacs.peer import RefusedError
+from medquorum.pacs.peer import RefusedError, deliver
 from medquorum.pacs.web import Series, WebArchive
 from medquorum.scans.finding import Reading, find_scans
 from medquorum.scans.names import CLASS_RESULTS, DICOM_RESULTS, USUAL_RESULTS, stem_of
@@ -146,15 +146,13 @@ class _Job:
         row = self.outputs.make(each)
         try:
             if self.store and row["status"] != "failed":
-                never = self.archive.store(map(pydicom.dcmread, self._results(each)))
-                row["message"] += f" The archive takes no {listed(never)}." * bool(never)
+                files = self.outputs.dicom_files(each)
+                row["message"] += " " + deliver(
+                    self.archive, list(files), lambda kind, _: map(dcmread, files_at(files[kind]))
+                )
         except RefusedError as error:
             row = self.outputs.failure(each, explain(error))
         return row | {"input": each.name, "message": self._named(row["message"]).strip()}
-
-    def _results(self, each: Input) -> Iterator[Path]:
-        for path in self.outputs.dicom_files(each).values():
-            yield from files_at(path)
 
     def _named(self, text: str) -> str:
         return text.replace(f"{self.scratch}{os.sep}", "")

@@ -1,14 +1,18 @@
 """A received series through a panel, however often it is sent."""
 
+import hashlib
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.pacs.arrival import id_of
 from medquorum.pacs.completeness import checked
 from medquorum.scans.dicom.images import slices_of
+from medquorum.scans.dicom.results.origin import Origin
 from medquorum.service.answering import Answerer, Order
 from medquorum.service.dicom_files import origin_of
 from medquorum.store.database import NotFoundError
@@ -28,7 +32,7 @@ class Sent:
     series: str
     kinds: list[str]
     expected: int | None
-    cut: bool
+    doubt: str | None
 
 
 class SeriesAnswerer(Answerer):
@@ -53,15 +57,19 @@ class SeriesAnswerer(Answerer):
             return [], [explain(error)]
         self._instances = {s.header.instance for each in found for s in slices_of(each.source)}
         return [
-            replace(each, source=checked(each.source, received, sent.expected, sent.cut))
+            replace(each, source=checked(each.source, received, sent.expected, sent.doubt))
             for each in found
         ], skipped
 
     def id_of(self, each: Input) -> str:
         """By what is in it, so that a series that is sent again is not answered twice."""
-        frames = [(own.header.instance, own.number) for own in slices_of(each.source)]
-        doubts, panel = getattr(each.source, "doubts", ()), self._panel and self._panel.id
-        return id_of(self._series.id, frames or each.name, doubts, self._order, panel)
+        content: object = each.name
+        # One that cannot be read fails when it is answered.
+        with suppress(MedquorumError):
+            scan = each.reading.scan(each.source)
+            pixels = hashlib.sha256(np.ascontiguousarray(scan.pixels).data).digest()
+            content = (pixels, scan.grid, scan.doubts, Origin.of(each.source))
+        return id_of(self._series.id, content, self._order, self._panel and self._panel.id)
 
     def name_of(self, each: Input) -> str:
         series, slices = self._series, slices_of(each.source)
@@ -87,3 +95,4 @@ class SeriesAnswerer(Answerer):
                     continue
                 if {each.instance for each in origin_of(site, earlier).planes} <= self._instances:
                     site.results.delete(result)
+        site.inbox.change(self._series.id, answered_by=self._job)

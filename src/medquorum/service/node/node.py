@@ -10,14 +10,15 @@ from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, explain
 from medquorum.base.text import listed
-from medquorum.pacs.dimse import DimseArchive
+from medquorum.pacs.completeness import BROKE_OFF, SHARED
+from medquorum.pacs.dimse import DimseArchive, hang_up_all
 from medquorum.pacs.listener import Listener
-from medquorum.pacs.peer import Peer, UnreachableError
+from medquorum.pacs.peer import Peer, UnreachableError, deliver
 from medquorum.pacs.settings import Rule, read_settings
 from medquorum.pacs.web import WebArchive
 from medquorum.scans.dicom.results.origin import left_out
 from medquorum.service.answering import Order
-from medquorum.service.dicom_files import dicom_objects
+from medquorum.service.dicom_files import maker
 from medquorum.service.logs import LOG, AuditLog
 from medquorum.service.node.answering import OWNER, Sent
 from medquorum.service.node.reception import Reception
@@ -26,7 +27,7 @@ from medquorum.store.jobs import MOST_WAITING
 from medquorum.store.series import Series
 from medquorum.store.site import Site
 
-_TICK_SECONDS, _FAULT_SECONDS, _TIDY_SECONDS = 0.05, 10, 60
+_TICK_SECONDS, _FAULT_SECONDS, _TIDY_SECONDS, _RETRY_SECONDS = 0.05, 10, 60, 600
 _LONGEST_WAIT_IF_DOWN, _LONGEST_WAIT_IF_REFUSED = 30, 900
 
 
@@ -52,11 +53,20 @@ class Node:
 
     def start(self, stopping: threading.Event) -> None:
         self._site.outbox.hurry()
-        rounds = {self._take_quiet: _TICK_SECONDS, self._deliver: _TICK_SECONDS}
-        for work, seconds in (rounds | {self._tidy: _TIDY_SECONDS}).items():
+        for work, seconds in (
+            (self._take_quiet, _TICK_SECONDS),
+            (self._deliver, _TICK_SECONDS),
+            (self._take_again, _RETRY_SECONDS),
+            (self._tidy, _TIDY_SECONDS),
+        ):
             threading.Thread(target=_repeat, args=(work, seconds, stopping), daemon=True).start()
         if self.listener:
             self.listener.start()
+
+    def stop(self) -> None:
+        if self.listener:
+            self.listener.stop()
+        hang_up_all()
 
     def rule_for(self, series: Series) -> Rule | None:
         facts = (series.modality, series.body_part, series.description)
@@ -76,8 +86,18 @@ class Node:
                     continue
                 if rule:
                     self._queue(series, rule, expected, cut)
-                site.inbox.change(series.id, state="taken" if rule else "no rule")
+                site.inbox.change(series.id, state="taken" if rule else "no rule", cut=cut)
                 del reception.waiting[series.id]
+
+    def _take_again(self) -> None:
+        site = self._site
+        with self.reception.lock:
+            dropped = site.inbox.dropped()
+            for series in dropped:
+                self.reception.wake(series.id)
+                site.jobs.delete(series.job or "")
+        if dropped:
+            LOG.warning("%d series could not be answered, and are tried again.", len(dropped))
 
     def _count(self, series: Series) -> int | None:
         """An archive that is slow to answer is left alone for a while."""
@@ -90,7 +110,8 @@ class Node:
 
     def _queue(self, series: Series, rule: Rule, expected: int | None, cut: bool) -> None:
         job, owner = new_id(), f"{OWNER}{series.caller}"
-        sent = Sent(series.id, list(rule.formats) if self.peer else [], expected, cut)
+        doubt = BROKE_OFF if cut else SHARED if self._site.inbox.is_shared(series) else None
+        sent = Sent(series.id, list(rule.formats) if self.peer else [], expected, doubt)
         request = asdict(Order(rule.panel, crop=rule.crop, force=rule.force))
         self._site.inbox.change(series.id, job=job)
         title = f"{series.modality} series from {series.caller}"
@@ -105,7 +126,7 @@ class Node:
             try:
                 reading = site.results.get(delivery.result)
                 kinds = [kind for kind in delivery.kinds if kind in reading.dicom]
-                never = self.peer.store(dicom_objects(site, reading, kinds))
+                never = deliver(self.peer, kinds, maker(site, reading))
             except Exception as error:
                 known = isinstance(error, MedquorumError)
                 note = site.without_paths(explain(error)) if known else "See the service's log."
@@ -115,9 +136,9 @@ class Node:
                 longest = _LONGEST_WAIT_IF_DOWN if down else _LONGEST_WAIT_IF_REFUSED
                 site.outbox.tried(delivery, note, min(2 ** min(delivery.tries, 10), longest))
                 continue
-            notes = [left_out(reading.no_dicom, delivery.kinds)]
-            notes += [f"The destination takes no {kind}." for kind in never]
-            site.outbox.tried(delivery, " ".join(notes).strip())
+            site.outbox.tried(
+                delivery, f"{left_out(reading.no_dicom, delivery.kinds)} {never}".strip()
+            )
             self._audit.note(OWNER, "deliver_result", {"result": reading.id}, 200)
 
     def _tidy(self) -> None:

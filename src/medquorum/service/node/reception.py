@@ -5,6 +5,7 @@ import shutil
 import sqlite3
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -15,7 +16,7 @@ from medquorum.base.files import WriteError, flush_names, replacing
 from medquorum.pacs.arrival import Arrival, Status
 from medquorum.pacs.settings import Settings
 from medquorum.service.logs import LOG
-from medquorum.store.database import now
+from medquorum.store.database import NotFoundError, now
 from medquorum.store.series import Series
 from medquorum.store.site import Site
 
@@ -42,56 +43,85 @@ class Reception:
     def transfer(self, caller: str) -> "Transfer":
         return Transfer(self, caller)
 
+    def wake(self, series: str) -> None:
+        """Have it answered again."""
+        self.site.inbox.change(series, state="waiting", job=None)
+        self.waiting.setdefault(series, Waiting())
+
     def quiet(self) -> Iterator[tuple[Series, bool, float]]:
-        """Each series, whether its transfer broke off, and when the last of it came."""
+        """Each series, whether its transfer broke off or stalled, and when the last of it came."""
         seconds = self.settings.quiet_seconds
         for name, own in list(self.waiting.items()):
-            if (idle := time.monotonic() - (last := own.last)) >= seconds and not own.writing:
-                series = self.site.inbox.get(name)
-                cut = bool(series.cut and not own.open)
-                if not cut or idle >= PATIENCE * seconds:
-                    yield series, cut, last
+            if (idle := time.monotonic() - (last := own.last)) < seconds or own.writing:
+                continue
+            series, senders = self.site.inbox.get(name), list(own.open)
+            # One association may bring a whole archive, and is done with a series long before.
+            moved_on = [each.last - last >= seconds and each.vouches(name) for each in senders]
+            unended = series.cut or any(each.shares[name].changed for each in senders)
+            cut = bool(unended and not (senders and all(moved_on)))
+            if not cut or idle >= PATIENCE * seconds:
+                yield series, cut, last
+
+
+@dataclass
+class _Share:
+    """What one transfer brought of one series. `marked` says that the series is stored as cut."""
+
+    names: set[str] = field(default_factory=set)
+    changed: bool = False
+    marked: bool = False
+    refused: bool = False
 
 
 class Transfer:
     def __init__(self, reception: Reception, caller: str) -> None:
         self._reception, self._site, self._caller = reception, reception.site, caller
-        self._touched: set[str] = set()
-        self._changed: set[str] = set()
-        self._refused: set[str] = set()
+        self.shares: dict[str, _Share] = defaultdict(_Share)
+        self.last = time.monotonic()
 
     def receive(self, arrival: Arrival, stream: IO[bytes]) -> Status:
         """It is stored only once a power cut could no longer take it."""
         if arrival.is_own:
             return Status.STORED
         series, inbox = arrival.series_id, self._site.inbox
-        file = inbox.folder(series) / arrival.file_name
+        file, share = inbox.folder(series) / arrival.file_name, self.shares[series]
+        share.names.add(file.name)
         try:
             with self._writing(arrival):
                 if _holds(file, stream):
                     return Status.STORED
-                if series not in self._changed:
+                if not share.marked:
                     with self._site.database.promised():
                         inbox.change(series, cut=True)
-                    self._changed.add(series)
+                    share.changed = share.marked = True
                 self._write(file, stream)
         except (WriteError, OSError, sqlite3.OperationalError):
-            if not self._refused:
+            if not share.refused:
                 LOG.warning("Turned down an instance: the disk is full, or cannot be written.")
-            self._refused.add(series)
+            share.refused = True
             return Status.OUT_OF_RESOURCES
         return Status.STORED
 
+    def vouches(self, series: str) -> bool:
+        """Whether its good end would show that the series' sender has finished."""
+        share = self.shares[series]
+        held = (file.name for file in self._site.inbox.files(series))
+        return not share.refused and (share.changed or share.names.issuperset(held))
+
     def close(self, *, whole: bool) -> None:
-        with self._reception.lock:
-            for series in self._touched:
-                ended_well = whole and series not in self._refused
-                # On a full disk it stays marked as cut.
-                with suppress(sqlite3.OperationalError):
-                    if ended_well or series in self._changed:
-                        self._site.inbox.change(series, cut=not ended_well)
-                if own := self._reception.waiting.get(series):
-                    own.open.discard(self)
+        reception, inbox = self._reception, self._site.inbox
+        for series, share in self.shares.items():
+            # On a full disk it stays marked as cut.
+            with reception.lock, suppress(sqlite3.OperationalError, NotFoundError):
+                senders = reception.waiting.get(series, Waiting()).open
+                was_open = self in senders
+                senders.discard(self)
+                if whole and self.vouches(series):
+                    if inbox.get(series).cut:
+                        inbox.change(series, cut=False)
+                        reception.wake(series)
+                elif was_open and share.changed:
+                    inbox.change(series, cut=True)
 
     @contextmanager
     def _writing(self, arrival: Arrival) -> Iterator[None]:
@@ -99,20 +129,29 @@ class Transfer:
         with reception.lock:
             own = reception.waiting.get(series) or Waiting()
             if self not in own.open:
-                tags = (arrival.study, arrival.series, self._caller, arrival.modality)
-                cells: Any = [
-                    t[:_LONGEST_TAG] for t in (*tags, arrival.body_part, arrival.description)
-                ]
-                self._site.inbox.expect(Series(series, *cells, received=now()))  # type: ignore[misc]
+                self._site.inbox.expect(self._row(arrival))
+                self.shares[series].marked = False
             reception.waiting[series] = own
             own.open.add(self)
             own.writing += 1
-            self._touched.add(series)
         try:
             yield
         finally:
             with reception.lock:
-                own.writing, own.last = own.writing - 1, time.monotonic()
+                own.writing -= 1
+                own.last = self.last = time.monotonic()
+
+    def _row(self, arrival: Arrival) -> Series:
+        tags = {
+            "study_uid": arrival.study,
+            "series_uid": arrival.series,
+            "patient": arrival.patient[0],
+            "modality": arrival.modality,
+            "body_part": arrival.body_part,
+            "description": arrival.description,
+        }
+        cells: Any = {name: tag[:_LONGEST_TAG] for name, tag in tags.items()}
+        return Series(arrival.series_id, caller=self._caller, received=now(), **cells)
 
     def _write(self, file: Path, stream: IO[bytes]) -> None:
         free = shutil.disk_usage(self._site.database.folder).free - stream.seek(0, 2)

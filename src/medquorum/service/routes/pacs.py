@@ -43,6 +43,7 @@ class Received:
     """`outcome` says in words what became of it."""
 
     caller: str
+    patient: str
     modality: str
     body_part: str
     description: str
@@ -68,7 +69,8 @@ def get_node(site: Here, _: Reader, node: Running) -> Standing:
     failed = site.outbox.last_failed()
     series = [
         Received(
-            *(each.caller, each.modality, each.body_part, each.description, each.received),
+            *(each.caller, each.patient, each.modality, each.body_part, each.description),
+            each.received,
             len(site.inbox.files(each.id)),
             _outcome(site, each),
             each.job,

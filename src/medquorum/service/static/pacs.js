@@ -9,12 +9,12 @@ export async function pacsPage(_, signal) {
   function draw({ address, undelivered, trouble, series }) {
     const waiting = undelivered ? `${counted(undelivered, "result")} to be sent.` : "No result waits to be sent.";
     const items = series.map((each) => item(each.job ? `#/jobs/${each.job}` : "#/pacs",
-      [each.modality, each.body_part, each.description].filter(Boolean).join(" · "),
-      `${counted(each.images, "image")} from ${each.caller} · ${when(each.received)} · ${each.outcome}`));
+      [each.patient, each.modality, each.body_part, each.description].filter(Boolean).join(" · "),
+      `${each.outcome} ${counted(each.images, "image")} from ${each.caller} · ${when(each.received)}`));
     fill(content,
       card(null, h("p", {}, address ? `Send series to ${address}.` : "Send series by DICOMweb."),
         trouble ? notice(`${waiting} ${trouble}`, "bad") : quiet(waiting)),
-      h("div.list", {}, items.length ? items : empty("No series has come lately.")));
+      h("div.list.wrapped", {}, items.length ? items : empty("No series has come lately.")));
   }
 
   draw(await get("pacs"));

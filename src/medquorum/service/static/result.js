@@ -168,12 +168,17 @@ function side(result, viewer, live) {
       accepted && button("Reopen", async () => (await send("DELETE", `${path}/acceptance`), refresh())),
       button("Next to review", next),
       session.person.pacs && result.dicom.length > 0 && button("Send to PACS", deliver)),
-    result.delivery && quiet(`${result.delivery.due == null ? "Sent" : "Waiting to be sent"} to the PACS. ${result.delivery.note}`),
+    result.delivery && quiet(`${deliveryState(result.delivery)} ${result.delivery.note}`),
     h("div", {},
       folded("Downloads", row(result.files.map((name) => button(name, () => save(`${path}/files/${name}`, `${result.name.split("/").at(-1)}.${name}`))))),
       result.members.length > 0 && folded("Members that made it", facts(result.members.map((each) => [each.name, `${each.answer} · weight ${each.weight} · ${each.id.slice(0, 12)}`]))),
       folded("Keyboard", facts(KEYS))),
     (manages() || session.person.name === result.owner) && row(button("Delete", remove, "danger")));
+}
+
+function deliveryState({ due, outdated }) {
+  if (due != null) return "Waiting to be sent to the PACS.";
+  return outdated ? "The PACS has an earlier version. Send this one if it should have it too." : "Sent to the PACS.";
 }
 
 // Measures that each label has too make a table.

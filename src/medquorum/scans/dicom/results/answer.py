@@ -92,7 +92,8 @@ class Answer:
 
     @cached_property
     def _digest(self) -> str:
-        said = (self.labels, self.label, self.standing, self.models, self.probabilities, VERSION)
+        figures = (self.measures, self.probabilities)
+        said = (self.labels, self.label, self.standing, self.models, figures, VERSION)
         hashed = hashlib.sha256(self.origin.encoded() + ascii(said).encode())
         if self.mask is not None:
             hashed.update(np.ascontiguousarray(self.mask).data)
