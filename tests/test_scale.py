@@ -138,6 +138,9 @@ def test_evaluate_and_compare_on_a_cluster(cluster, model, outside, chests, tmp_
         local = medquorum.evaluate(data, models)
         spread = medquorum.evaluate(data, models, ray=cluster.address)
         assert (spread.rows, spread.members) == (local.rows, local.members)
+    masks = medquorum.predict(outside, model, tmp_path / "masks").table.parent
+    spread = medquorum.evaluate(outside, predictions=masks, ray=cluster.address)
+    assert spread.rows == medquorum.evaluate(outside, predictions=masks).rows
     batch = medquorum.predict(dicom, "lung-ct", tmp_path / "lungs", ray=cluster.address)
     assert batch.rows == medquorum.predict(dicom, "lung-ct", tmp_path / "lungs-here").rows
 

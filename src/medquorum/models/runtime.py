@@ -17,6 +17,8 @@ from medquorum.scans.grid import Array
 
 onnxruntime.disable_telemetry_events()
 
+VERSION: str = onnxruntime.__version__
+
 _CPU, _CUDA = "CPUExecutionProvider", "CUDAExecutionProvider"
 # TF32 would round off a CPU's answers, and timing the kernels would differ from run to run.
 _EXACT = {"use_tf32": "0", "cudnn_conv_algo_search": "HEURISTIC"}

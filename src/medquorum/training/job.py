@@ -13,6 +13,7 @@ from medquorum.base.machine import peak_memory_mb
 from medquorum.base.progress import Progress
 from medquorum.datasets.dataset import Case, Dataset
 from medquorum.datasets.splits import Split
+from medquorum.models import runtime
 from medquorum.models.card import Cost, Privacy, Run
 from medquorum.models.looks import Looks
 from medquorum.models.model import Weighted
@@ -74,7 +75,9 @@ class Job:
         )
 
     def run(self, **fields: Any) -> Run:
-        versions = {name: version(name) for name in ("medquorum", "torch", "timm", "onnxruntime")}
+        versions = {name: version(name) for name in ("medquorum", "torch", "timm")}
+        # Its package has another name where it is built for a GPU.
+        versions["onnxruntime"] = runtime.VERSION
         return Run(seed=self.seed, settings=self.settings, versions=versions, **fields)
 
 
