@@ -10,6 +10,7 @@ import tempfile
 import threading
 import tracemalloc
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -160,13 +161,15 @@ def test_a_worker_loads_a_panel_once_and_must_share_the_disk(cluster, model, tmp
         panel.mark = getattr(panel, "mark", None) or os.urandom(8)
         return os.getpid(), panel.mark
 
-    (shared := tmp_path / "shared").touch()
-    with spreading(cluster.address, [shared]) as spread:
+    with spreading(cluster.address, [tmp_path]) as spread:
         marks = set(spread(loaded, range(12), 12, "large"))
-        assert len(marks) == len(dict(marks)) <= 2
-        shared.unlink()
-        with pytest.raises(MedquorumError, match=r"cannot see .*shared\. With --ray"):
-            list(spread(loaded, [0], 1, "small"))
+    assert len(marks) == len(dict(marks)) <= 2
+    only_here = Path(f"/proc/self/task/{os.getpid()}")
+    with (
+        pytest.raises(MedquorumError, match=f"cannot see {only_here}. With --ray"),
+        spreading(cluster.address, [only_here]) as spread,
+    ):
+        list(spread(loaded, [0], 1, "small"))
 
 
 @pytest.mark.slow
