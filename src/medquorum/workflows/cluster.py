@@ -5,7 +5,7 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -59,15 +59,15 @@ class _Setting:
 
 @contextmanager
 def on_ray(address: str, shared: Sequence[Path]) -> Iterator[Spread]:
-    with connected(address) as ray, ExitStack() as cleanup:
-        yield _Cluster(ray, shared, cleanup).spread
+    # Leaving ends any tasks. ray.cancel can abort this process, if one is just finishing.
+    with connected(address) as ray:
+        yield _Cluster(ray, shared).spread
 
 
 @dataclass(frozen=True)
 class _Cluster:
     ray: Any
     shared: Sequence[Path]
-    cleanup: ExitStack
 
     def spread(
         self, work: Callable[[Item], Result], items: Iterable[Item], count: int, size: Size
@@ -89,7 +89,6 @@ class _Cluster:
         stored = [ray.put(ray.cloudpickle.dumps(work))]
         task = ray.remote(max_retries=_RETRIES, max_calls=0, **needs)(_task)
         pending: deque[Any] = deque()
-        self.cleanup.callback(lambda: [ray.cancel(each, force=True) for each in pending])
         source, workers, asked = iter(items), 1, -math.inf
         while count or pending:
             if time.monotonic() > asked + 5:
@@ -102,9 +101,7 @@ class _Cluster:
                 part = [next(source) for _ in range(max(1, most))]
                 pending.append(task.remote(setting, stored, part, size))
                 count -= len(part)
-            results = _fetched(ray, pending[0])
-            pending.popleft()
-            yield from results
+            yield from _fetched(ray, pending.popleft())
 
 
 def _needs(ray: Any, size: Size) -> dict[str, int]:
