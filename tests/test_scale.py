@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import time
 import tracemalloc
 from dataclasses import replace
 from pathlib import Path
@@ -364,3 +365,19 @@ def test_the_service_sends_its_batches_to_the_cluster(cluster, tmp_path):
     assert "Cannot use Ray" in jobs[0]["outcome"]["error"]
     assert len(jobs[1]["outcome"]["results"]) == len(service.kept()) == 5
     assert not any(file.stat().st_mode & 0o077 for file in service.kept())
+
+
+@pytest.mark.slow
+def test_a_batch_that_is_given_up_leaves_no_task_running(cluster, tmp_path):
+    def work(stays):
+        if stays:
+            (tmp_path / str(os.getpid())).touch()
+            time.sleep(200)
+
+    with spreading(cluster.address, []) as spread:
+        next(spread(work, [False, True], 2, "large"))
+        deadline = time.monotonic() + 60
+        while not (started := list(tmp_path.iterdir())) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        worker = psutil.Process(int(started[0].name))
+    assert not psutil.wait_procs([worker], timeout=60)[1]
