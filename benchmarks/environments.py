@@ -23,7 +23,9 @@ def environment(name: str, *requirements: str) -> Path:
     wanted = "\n".join(requirements)
     if not stamp.exists() or stamp.read_text() != wanted:
         pip = [sys.executable, "-m", "pip", "--python", python]
-        subprocess.run([*pip, "install", "--quiet", *requirements], check=True)
+        subprocess.run(
+            [*pip, "install", "--quiet", "--no-warn-conflicts", *requirements], check=True
+        )
         stamp.write_text(wanted)
     return python
 
