@@ -58,10 +58,11 @@ def ray_against_local(study: Study, count: int = 5000, rounds: int = 3) -> dict[
 
 
 def archive(study: Study, counts: tuple[int, int] = (10_000, 100_000)) -> dict[str, object]:
-    """All in one folder, which is the hardest to list. The results take up to 13 GB."""
+    """All in one folder, which is the hardest to list. The results take several GB."""
     runs, rows = [], list[Row]()
+    files = [study.folder("busi") / case.name for case in study.busi]
     for count in counts:
-        with _linked(_pictures(study), count) as scratch:
+        with _linked(files, count) as scratch:
             command = _predict(scratch)
             seconds, peak = timed_with_memory(*command)
             again = timed(*command)

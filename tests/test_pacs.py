@@ -74,10 +74,12 @@ def test_a_ct_and_an_ultrasound_from_orthanc_get_results_in_their_study(orthanc,
     results = orthanc.results(images[0].StudyInstanceUID)
     assert modalities(results) == {"SEG", "RTSTRUCT", "SR", "OT"}
     assert modalities(orthanc.results(picture.StudyInstanceUID)) == {"SEG", "SR", "OT"}
-    assert len(orthanc.api.get("studies").json()) == len(orthanc.api.get("patients").json()) == 2
+    query = {"Level": "Study", "Query": {"PatientID": "patient-?"}}
+    studies = orthanc.api.post("tools/find", json=query).json()
+    assert len(studies) == 2
 
     # A rule that forwards whole studies sends the sources again, with our results.
-    orthanc.send(orthanc.api.get("studies").json())
+    orthanc.send(studies)
     node.settled()
     assert len(node.standing()["series"]) == 2 and len(node.listed("patient-")) == 2
     assert len(orthanc.results(images[0].StudyInstanceUID)) == len(results)
