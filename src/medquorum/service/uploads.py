@@ -43,13 +43,6 @@ BODY = {
     }
 }
 
-INSTANCES = {
-    "requestBody": {
-        "required": True,
-        "content": {"multipart/related": {"schema": {"type": "string", "format": "binary"}}},
-    }
-}
-
 _KEPT_FREE, _MOST_FIELD_BYTES = 500_000_000, 100_000
 
 

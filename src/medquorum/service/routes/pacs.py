@@ -110,7 +110,7 @@ def deliver_result(site: Here, _: Reader, result: Id, node: Running) -> Delivery
     return site.outbox.of(result)
 
 
-@router.post("/dicom-web/studies", openapi_extra=uploads.INSTANCES)
+@router.post("/dicom-web/studies", include_in_schema=False)
 @router.post("/dicom-web/studies/{study}", include_in_schema=False)
 async def store_instances(
     site: Here, person: Reader, request: Request, node: Running
