@@ -76,7 +76,7 @@ def _commands(given: Inputs) -> Times:
     yield "`trust key`", run("trust", "key")
     yield "`token add`", run("token", "add", "a")
     yield "`inspect`", run("inspect", data)
-    yield "`train`, 10 steps", run("train", data, "-o", model, *few)
+    yield "`train`, 60 steps", run("train", data, "-o", model, "--steps", 60)
     yield "`train --from`, 10 steps", run("train", data, "-o", at("b.mqm"), "--from", model, *few)
     yield "`model show`", run("model", "show", model)
     yield "`model audit`", run("model", "audit", model, data)
@@ -92,7 +92,9 @@ def _commands(given: Inputs) -> Times:
     yield "`compare`, 2 folds of 10 steps", run("compare", data, *folds, "-o", at("compared"))
     taught = ("--images", data, "-o", at("d.mqm"), *few)
     yield "`merge --images`, 10 steps", run("merge", model, *taught)
-    yield "`merge --average`", run("merge", model, at("b.mqm"), "--average", "-o", at("e.mqm"))
+    run("train", data, "-o", at("f.mqm"), "--from", model, "--steps", 1)
+    siblings = (at("b.mqm"), at("f.mqm"))
+    yield "`merge --average`", run("merge", *siblings, "--average", "-o", at("e.mqm"))
     for name, source, options in (
         ("the folder", data, ("-m", PICTURES, "--force", "-o", at("out"))),
         ("the folder again", data, ("-m", PICTURES, "--force", "-o", at("out"))),

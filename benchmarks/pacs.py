@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from copy import deepcopy
+from io import BytesIO
 from pathlib import Path
 from statistics import median
 from zipfile import ZipFile
@@ -35,7 +36,11 @@ EVERY = "seg,rtstruct,sr,overlay"
 
 def _lung1(study: Study) -> list[pydicom.Dataset]:
     with ZipFile(study.data.parent / "lung/lung1-002.zip") as archive:
-        read = (pydicom.dcmread(archive.open(n)) for n in archive.namelist() if n.endswith(".dcm"))
+        read = (
+            pydicom.dcmread(BytesIO(archive.read(n)))
+            for n in archive.namelist()
+            if n.endswith(".dcm")
+        )
         return [each for each in read if each.Modality == "CT"]
 
 
