@@ -41,7 +41,7 @@ def test_a_service_of_version_1(new_home):
 def test_a_service_of_version_2(new_home):
     shutil.copytree(STORED / "service-2", new_home() / "service")
     site = Site()
-    (series,), delivery = site.inbox.latest(10), site.outbox.next()
+    (series,), delivery = site.inbox.latest(10), site.outbox.last_failed()
     assert series.patient == "P7" and len(site.inbox.files(series.id)) == 1
     (seg,) = maker(site, site.results.get(delivery.result))(delivery.kinds[0], ())
     assert seg.StudyInstanceUID == series.study_uid and seg.pixel_array[10, 10] == 1

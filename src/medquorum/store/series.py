@@ -52,7 +52,8 @@ class Inbox:
                 "INSERT INTO series VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?) "
                 "ON CONFLICT DO UPDATE "
                 "SET caller = excluded.caller, received = excluded.received, state = 'waiting', "
-                "cut = cut OR excluded.cut, job = NULL",
+                "modality = excluded.modality, body_part = excluded.body_part, "
+                "description = excluded.description, job = NULL",
                 *astuple(series),
             )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from medquorum.base.errors import MedquorumError, explain
+from medquorum.base.files import WriteError
 from medquorum.pacs.arrival import id_of
 from medquorum.pacs.completeness import checked
 from medquorum.scans.dicom.images import slices_of
@@ -52,6 +53,8 @@ class SeriesAnswerer(Answerer):
         received = len(self._site.inbox.files(sent.series))
         try:
             found, skipped = super().inputs()
+        except WriteError:
+            raise
         except MedquorumError as error:
             # Scouts and dose reports come with every study.
             return [], [explain(error)]
