@@ -46,7 +46,7 @@ class Reception:
     def wake(self, series: str) -> None:
         """Have it answered again."""
         self.site.inbox.change(series, state="waiting", job=None)
-        self.waiting.setdefault(series, Waiting())
+        self.waiting.setdefault(series, Waiting()).last = time.monotonic()
 
     def quiet(self) -> Iterator[tuple[Series, bool, float]]:
         """Each series, whether its transfer broke off or stalled, and when the last of it came."""
