@@ -1,14 +1,13 @@
 """Dice after 1, 5 and 20 minutes of training, beside the peers'."""
 
 import shutil
-from dataclasses import replace
 from pathlib import Path
 
 import medquorum
 from benchmarks.accuracy import estimates, rows_of
 from benchmarks.peers import KEPT, MINUTES, PEERS, SITE, Peer, versions
 from benchmarks.study import Study, seconds_of, timed, trained
-from benchmarks.tables import Row, measured_with, named, precisions, verdict
+from benchmarks.tables import Row, measured_with, named, verdict
 from medquorum.metrics.statistics import Estimate, mean_of
 
 SETS = {"BUSI": SITE, "BrEaST": "breast"}
@@ -17,7 +16,7 @@ Scores = dict[str, list[dict]]
 
 
 def dice(study: Study) -> dict[str, object]:
-    peers = [replace(peer, precision=each) for peer in PEERS for each in precisions()]
+    peers = [peer.quickest(study) for peer in PEERS]
     ours, theirs, rows = {}, {minutes: {} for minutes in MINUTES}, []
     for minutes in sorted({*MINUTES, 2}):
         model = our_model(study, minutes)
@@ -30,7 +29,12 @@ def dice(study: Study) -> dict[str, object]:
             rows.append(_row(minutes, title, peer.steps(study, minutes), scores))
     targets = [_lead(f"Higher at {each} min", ours[each], theirs[each]) for each in MINUTES]
     targets.append(_lead("Their 20-minute Dice in 2 min", ours[2], theirs[20]))
-    return {"scores": rows, "targets": targets, "on": measured_with(versions())}
+    paces = [
+        {"Steps a minute": peer.title}
+        | {each.precision: f"{each.steps(study, 1):,}" for each in peer.in_each_precision()}
+        for peer in PEERS
+    ]
+    return {"paces": paces, "scores": rows, "targets": targets, "on": measured_with(versions())}
 
 
 def our_model(study: Study, minutes: int) -> Path:

@@ -33,7 +33,7 @@ class Time(NamedTuple):
 def speed(study: Study) -> dict[str, object]:
     commands: dict[tuple[str, str], Command] = {OURS: _ours}
     for peer in PEERS:
-        model = peer.exported(study, max(MINUTES))
+        model = peer.quickest(study).exported(study, max(MINUTES))
         for way in (*precisions(), "onnx"):
             commands[peer.title, way] = partial(peer.prediction, model, way)
     times = {_heading(count): _times(study, commands, count) for count in COUNTS}

@@ -1,6 +1,6 @@
 """The three peers on ultrasound: their environments, and their models after so many minutes."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from benchmarks.environments import environment, version_in
 from benchmarks.study import RUNS, Study, timed
+from benchmarks.tables import precisions
 from benchmarks.unets.pictures import shrunk
 from medquorum.datasets.dataset import open_dataset
 from medquorum.scans.pictures import write_png
@@ -45,6 +46,13 @@ class Peer:
             self.folder.mkdir(parents=True, exist_ok=True)
             self._train(study, pace)
         return round(60 * minutes / float(pace.read_text()))
+
+    def in_each_precision(self) -> list["Peer"]:
+        return [replace(self, precision=each) for each in precisions()]
+
+    def quickest(self, study: Study) -> "Peer":
+        """In the precision that gives it the most steps on this CPU."""
+        return max(self.in_each_precision(), key=lambda each: each.steps(study, max(MINUTES)))
 
     def model(self, study: Study, minutes: int) -> Path:
         model = self.folder / str(self.steps(study, minutes))
