@@ -7,12 +7,14 @@ each other when the computer is busy. Two halves side by side meet only once per
 import copy
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from typing import Self
 
 import torch
 from torch import nn
 
 from medquorum.training.hardware import Hardware
+from medquorum.training.quick_layers import quick_layers
 
 # From a copy of the network and a shard's number and items, to its loss and its accuracy.
 Work = Callable[[nn.Module, int, Sequence[int]], tuple[torch.Tensor, float]]
@@ -20,7 +22,9 @@ Work = Callable[[nn.Module, int, Sequence[int]], tuple[torch.Tensor, float]]
 
 class Shards:
     def __init__(self, network: nn.Module, hardware: Hardware) -> None:
-        self.networks = [network, *([_twin(network)] if hardware.device.type == "cpu" else [])]
+        self._on_cpu = hardware.device.type == "cpu"
+        self.networks = [network, *([_twin(network)] if self._on_cpu else [])]
+        self._stack = ExitStack()
         self._scaler = hardware.scaler()
         # It sets itself up on first use, which two threads must not do at once.
         self._scaler.scale(torch.ones((), device=hardware.device))
@@ -33,10 +37,13 @@ class Shards:
 
     def __enter__(self) -> Self:
         torch.set_num_threads(self._threads)
+        if self._on_cpu:
+            self._stack.enter_context(quick_layers(self.networks))
         return self
 
     def __exit__(self, *error: object) -> None:
         self._pool.shutdown()
+        self._stack.close()
 
     def backward(self, work: Work, batch: Sequence[int]) -> tuple[float, float]:
         """Set the gradients of the batch's mean loss, and return that loss and the accuracy."""
