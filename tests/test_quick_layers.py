@@ -13,7 +13,7 @@ def depthwise(kernel, stride, padding):
 def answer_and_gradients(layer, features, numbers):
     with torch.autocast("cpu", numbers, enabled=numbers != torch.float32):
         found = layer(features).float()
-    loss = (found * torch.arange(found.numel()).sin().reshape(found.shape)).sum()
+    loss = (found * torch.randn(found.shape, generator=torch.Generator().manual_seed(0))).sum()
     wanted = [each for each in (features, *layer.parameters()) if each.requires_grad]
     return found, *torch.autograd.grad(loss, wanted)
 
@@ -28,6 +28,8 @@ def answer_and_gradients(layer, features, numbers):
         lambda: depthwise(3, 2, 1),
         lambda: depthwise((3, 7), (2, 3), (0, 3)),
         lambda: depthwise(5, 2, 2).requires_grad_(False),
+        lambda: depthwise(3, 4, 1),
+        lambda: nn.Conv2d(8, 8, 3, 2, padding=3, dilation=3, groups=8),
         lambda: SqueezeExcite(8),
     ],
 )
@@ -47,9 +49,9 @@ def test_a_stand_in_gives_the_layers_answer_and_gradients(made, size, numbers, m
 def test_other_convolutions_are_left_alone():
     layers = nn.Sequential(
         nn.Conv2d(8, 8, 5, bias=False),
-        nn.Conv2d(8, 8, 5, groups=8),
         nn.Conv2d(8, 16, 5, groups=8, bias=False),
-        nn.Conv2d(8, 8, 5, groups=8, bias=False, dilation=2),
+        nn.Conv2d(8, 8, 5, groups=8, padding_mode="reflect"),
+        depthwise(3, 1, 1),
         depthwise(5, 1, "same"),
     )
     with quick_layers([layers]):

@@ -1,7 +1,7 @@
 """Stand-ins for the layers whose gradients are slow on a CPU. They give the same by other routes.
 
-For a depthwise convolution, oneDNN takes up to 100 times the forward pass to reach a weight larger
-than 3×3, and as long to reach the input of a strided layer in bfloat16.
+For a depthwise convolution, oneDNN takes up to 100 times the forward pass to reach a weight that
+spans more than 3×3, and as long in bfloat16 to reach the input of a layer that skips pixels.
 """
 
 from collections.abc import Iterable, Iterator
@@ -12,8 +12,6 @@ import torch
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
-
-_LARGEST_FAST_KERNEL = 3
 
 
 @contextmanager
@@ -36,9 +34,9 @@ def _stand_in(layer: nn.Module) -> type[nn.Module] | None:
     slow = (
         type(layer) is nn.Conv2d
         and 1 < layer.groups == layer.in_channels == layer.out_channels
-        and (layer.bias, layer.dilation, layer.padding_mode) == (None, (1, 1), "zeros")
+        and layer.padding_mode == "zeros"
         and isinstance(layer.padding, tuple)
-        and (max(layer.kernel_size) > _LARGEST_FAST_KERNEL or max(layer.stride) > 1)
+        and (_skips(layer) or not _is_narrow(layer))
     )
     return _Depthwise if slow else None
 
@@ -58,52 +56,56 @@ def _dense(layer: nn.Conv2d, features: Tensor) -> Tensor:
 
 class _Depthwise(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
-        found: Tensor = _Convolution.apply(features, self.weight, self.stride, self.padding)  # type: ignore[no-untyped-call]
-        return found
+        found: Tensor = _Convolution.apply(features, self.weight, self)  # type: ignore[no-untyped-call]
+        return found if self.bias is None else found + self.bias.to(found.dtype)[:, None, None]
 
 
 class _Convolution(torch.autograd.Function):
     @staticmethod
-    def forward(
-        saved: Any, features: Tensor, weight: Tensor, stride: list[int], padding: list[int]
-    ) -> Tensor:
-        found = conv2d(features, weight, None, stride, padding, groups=len(weight))
-        saved.save_for_backward(features.to(found.dtype), weight)
-        saved.layout = stride, padding
+    def forward(saved: Any, features: Tensor, weight: Tensor, layer: nn.Conv2d) -> Tensor:
+        found = conv2d(features, weight, None, *_layout(layer))
+        saved.save_for_backward(features.to(found.dtype))
+        saved.layer = layer
         return found
 
     @staticmethod
     def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        (features, weight), (gradient,) = saved.saved_tensors, gradients
-        routes = zip((_of_features, _of_weight), saved.needs_input_grad, strict=False)
-        found = (
-            route(gradient, features, weight, *saved.layout) if needed else None
-            for route, needed in routes
+        known = (*gradients, *saved.saved_tensors, saved.layer)
+        of_features, of_weight, _ = saved.needs_input_grad
+        return (
+            _of_features(*known) if of_features else None,
+            _of_weight(*known) if of_weight else None,
+            None,
         )
-        return *found, None, None
 
 
-def _of_features(
-    gradient: Tensor, features: Tensor, weight: Tensor, stride: list[int], padding: list[int]
-) -> Tensor:
-    numbers = weight.dtype if max(stride) > 1 else gradient.dtype
+def _layout(layer: nn.Conv2d) -> tuple[Any, Any, Any, int]:
+    return layer.stride, layer.padding, layer.dilation, layer.groups
+
+
+def _of_features(gradient: Tensor, features: Tensor, layer: nn.Conv2d) -> Tensor:
+    numbers = layer.weight.dtype if _skips(layer) else gradient.dtype
     found: Tensor = nn.grad.conv2d_input(  # type: ignore[no-untyped-call]
-        features.shape, weight.to(numbers), gradient.to(numbers), stride, padding, 1, len(weight)
+        features.shape, layer.weight.to(numbers), gradient.to(numbers), *_layout(layer)
     )
     return found
 
 
-def _of_weight(
-    gradient: Tensor, features: Tensor, weight: Tensor, stride: list[int], padding: list[int]
-) -> Tensor:
-    channels, _, rows, columns = weight.shape
-    if max(rows, columns) <= _LARGEST_FAST_KERNEL:
-        found: Tensor = nn.grad.conv2d_weight(  # type: ignore[no-untyped-call]
-            features, weight.shape, gradient, stride, padding, 1, channels
-        )
+def _of_weight(gradient: Tensor, features: Tensor, layer: nn.Conv2d) -> Tensor:
+    shape = layer.weight.shape
+    if _is_narrow(layer):
+        found: Tensor = nn.grad.conv2d_weight(features, shape, gradient, *_layout(layer))  # type: ignore[no-untyped-call]
         return found
     # It is itself a depthwise convolution: of each picture's channel, with its gradient as kernel.
     planes = features.permute(2, 3, 0, 1).flatten(2)[None].permute(0, 3, 1, 2)
     kernels = gradient.flatten(0, 1)[:, None]
-    each = conv2d(planes, kernels, None, 1, padding, stride, len(kernels))[0, :, :rows, :columns]
-    return each.reshape(-1, *weight.shape).sum(0, dtype=weight.dtype)
+    each = conv2d(planes, kernels, None, layer.dilation, layer.padding, layer.stride, len(kernels))
+    return each[0, :, : shape[2], : shape[3]].reshape(-1, *shape).sum(0, dtype=layer.weight.dtype)
+
+
+def _skips(layer: nn.Conv2d) -> bool:
+    return max(*layer.stride, *layer.dilation) > 1
+
+
+def _is_narrow(layer: nn.Conv2d) -> bool:
+    return max(*layer.kernel_size, *layer.stride) <= 3 and max(layer.dilation) == 1
