@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 import tempfile
 import time
 import zipfile
@@ -15,11 +16,22 @@ import httpx
 import medquorum
 from benchmarks.pacs import chest, saved_series
 from benchmarks.study import MEDQUORUM, Study, timed
-from benchmarks.tables import in_seconds, measured_with
+from benchmarks.tables import in_seconds, measured_with, precisions
 from tests.serving import Service, within
 
 PICTURES, LUNGS = "breast-ultrasound", "lung-ct"
 DICOM = ("--format", "seg,rtstruct,sr,overlay")
+
+# The command as it runs on a CPU that lacks bfloat16.
+_IN_FLOAT32 = """
+import os
+from medquorum.base.machine import ONE_THREAD_EACH
+os.environ.update(ONE_THREAD_EACH)
+import torch
+from medquorum.cli import main
+torch.cpu._is_avx512_bf16_supported = lambda: False
+main()
+"""
 
 Times = Iterator[tuple[str, float]]
 
@@ -72,12 +84,19 @@ def _commands(given: Inputs) -> Times:
     def run(*arguments: object) -> float:
         return timed(MEDQUORUM, *arguments, MEDQUORUM_HOME=str(at("home")))
 
+    def training(title: str, *arguments: object, out: Path) -> Times:
+        yield title, run(*arguments, "-o", out)
+        if "bfloat16" in precisions():
+            command = (sys.executable, "-c", _IN_FLOAT32, *arguments, "-o", at("float32", out.name))
+            yield f"{title}, without bfloat16", timed(*command, MEDQUORUM_HOME=str(at("home")))
+
     yield "`--help`", run("--help")
     yield "`trust key`", run("trust", "key")
     yield "`token add`", run("token", "add", "a")
     yield "`inspect`", run("inspect", data)
-    yield "`train`, 60 steps", run("train", data, "-o", model, "--steps", 60)
-    yield "`train --from`, 10 steps", run("train", data, "-o", at("b.mqm"), "--from", model, *few)
+    yield from training("`train`, 60 steps", "train", data, "--steps", 60, out=model)
+    further = ("train", data, "--from", model, *few)
+    yield from training("`train --from`, 10 steps", *further, out=at("b.mqm"))
     yield "`model show`", run("model", "show", model)
     yield "`model audit`", run("model", "audit", model, data)
     zipfile.ZipFile(model).extract(network.name, given.folder)
@@ -89,9 +108,9 @@ def _commands(given: Inputs) -> Times:
     yield "`evaluate --share`", run("evaluate", data, "-m", model, "-o", at("scores"), "--share")
     yield "`report`", run("report", at("scores/summary.json"), "-o", at("report"))
     folds = ("--recipe", "quick", "--folds", 2, *few)
-    yield "`compare`, 2 folds of 10 steps", run("compare", data, *folds, "-o", at("compared"))
-    taught = ("--images", data, "-o", at("d.mqm"), *few)
-    yield "`merge --images`, 10 steps", run("merge", model, *taught)
+    yield from training("`compare`, 2 folds of 10 steps", "compare", data, *folds, out=at("folds"))
+    taught = ("merge", model, "--images", data, *few)
+    yield from training("`merge --images`, 10 steps", *taught, out=at("d.mqm"))
     run("train", data, "-o", at("f.mqm"), "--from", model, "--steps", 1)
     siblings = (at("b.mqm"), at("f.mqm"))
     yield "`merge --average`", run("merge", *siblings, "--average", "-o", at("e.mqm"))

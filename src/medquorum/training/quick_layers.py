@@ -12,6 +12,7 @@ import torch
 from timm.models._efficientnet_blocks import SqueezeExcite
 from torch import Tensor, nn
 from torch.nn.functional import conv2d, linear
+from torch.nn.grad import conv2d_input, conv2d_weight
 
 
 @contextmanager
@@ -56,7 +57,7 @@ def _dense(layer: nn.Conv2d, features: Tensor) -> Tensor:
 
 class _Depthwise(nn.Conv2d):
     def forward(self, features: Tensor) -> Tensor:
-        found: Tensor = _Convolution.apply(features, self.weight, self)  # type: ignore[no-untyped-call]
+        found: Tensor = _Convolution.apply(features, self.weight, self)
         return found if self.bias is None else found + self.bias.to(found.dtype)[:, None, None]
 
 
@@ -70,7 +71,7 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     def backward(saved: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        known = (*gradients, *saved.saved_tensors, saved.layer)
+        known = gradients[0], saved.saved_tensors[0], saved.layer
         of_features, of_weight, _ = saved.needs_input_grad
         return (
             _of_features(*known) if of_features else None,
@@ -85,7 +86,7 @@ def _layout(layer: nn.Conv2d) -> tuple[Any, Any, Any, int]:
 
 def _of_features(gradient: Tensor, features: Tensor, layer: nn.Conv2d) -> Tensor:
     numbers = layer.weight.dtype if _skips(layer) else gradient.dtype
-    found: Tensor = nn.grad.conv2d_input(  # type: ignore[no-untyped-call]
+    found: Tensor = conv2d_input(
         features.shape, layer.weight.to(numbers), gradient.to(numbers), *_layout(layer)
     )
     return found
@@ -94,7 +95,7 @@ def _of_features(gradient: Tensor, features: Tensor, layer: nn.Conv2d) -> Tensor
 def _of_weight(gradient: Tensor, features: Tensor, layer: nn.Conv2d) -> Tensor:
     shape = layer.weight.shape
     if _is_narrow(layer):
-        found: Tensor = nn.grad.conv2d_weight(features, shape, gradient, *_layout(layer))  # type: ignore[no-untyped-call]
+        found: Tensor = conv2d_weight(features, shape, gradient, *_layout(layer))
         return found
     # It is itself a depthwise convolution: of each picture's channel, with its gradient as kernel.
     planes = features.permute(2, 3, 0, 1).flatten(2)[None].permute(0, 3, 1, 2)
