@@ -61,6 +61,59 @@ def test_a_second_run_does_only_what_changed(model, tmp_path):
     )
 
 
+def test_a_file_that_a_power_cut_emptied_is_made_again(model, tmp_path):
+    scan, out = save(tmp_path / "scan.png", dark_box()), tmp_path / "out"
+    medquorum.predict(scan, model, out)
+    (out / "scan.mask.png").write_bytes(b"")
+    assert medquorum.predict(scan, model, out).resumed == 0
+    assert [Image.open(file).size for file in out.glob("*mask*")] == [(128, 96)]
+
+
+@pytest.mark.parametrize("change", ["model", "unreadable", "namesake"])
+def test_a_mask_that_was_corrected_in_place_is_never_lost(model, tmp_path, change):
+    scans, out = tmp_path / "in", tmp_path / "out"
+    for name in "ab":
+        save(scans / f"{name}.png", dark_box())
+    medquorum.predict(scans, model, out)
+    corrected = save(out / "a.mask.png", np.eye(96, 128, dtype=np.uint8)).read_bytes()
+    assert medquorum.predict(scans, model, out).resumed == 2
+
+    if change == "model":
+        model = write_model(tmp_path / "m.mqm", darkness(0.2))
+    elif change == "unreadable":
+        (scans / "a.png").write_text("not a picture")
+    else:
+        save(scans / "a.jpg", dark_box())
+    done = cli("predict", scans, "-m", model, "-o", out)
+    assert "a-edited.mask.png" in done.stderr
+    assert [file.read_bytes() for file in out.glob("*edited*")] == [corrected]
+    assert "digest" not in table(out)[0]
+
+
+def test_the_wrong_model_leaves_the_right_ones_results(model, tmp_path):
+    scan, out = save(tmp_path / "scan.png", dark_box()), tmp_path / "out"
+    medquorum.predict(scan, model, out)
+    before = {file: file.read_bytes() for file in out.iterdir()}
+    with pytest.raises(MedquorumError, match="another model's results"):
+        medquorum.predict(scan, "lung-ct", out)
+    assert {file: file.read_bytes() for file in out.iterdir()} == before
+
+
+def test_an_input_has_one_row_as_its_namesake_comes_and_goes(model, tmp_path):
+    scans, out = tmp_path / "in", tmp_path / "out"
+    save(scans / "a.jpg", dark_box())
+    medquorum.predict(scans, model, out)
+    namesake = save(scans / "a.png", dark_box())
+    medquorum.predict(scans, model, out)
+    assert [row["mask"] for row in table(out)] == ["a.jpg.mask.png", "a.png.mask.png"]
+
+    namesake.unlink()
+    assert "1 row from earlier runs" in cli("predict", scans, "-m", model, "-o", out).stderr
+    masks = ["a.mask.png", "a.png.mask.png"]
+    assert [row["mask"] for row in table(out)] == masks
+    assert sorted(file.name for file in out.glob("*.mask.png")) == masks
+
+
 def test_an_interrupted_batch_resumes(model, tmp_path):
     class Interrupt(medquorum.Progress):
         def update(self, stage, fraction, seconds_left=None):

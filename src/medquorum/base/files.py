@@ -80,6 +80,14 @@ def check_writable(path: Path) -> None:
         )
 
 
+def is_filled(path: Path) -> bool:
+    """Whether it exists, and is not a file of no bytes."""
+    try:
+        return path.stat().st_size > 0 or path.is_dir()
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+
+
 def unused(path: Path) -> Path:
     """The path itself or, if that is taken, the first free one with a number."""
     numbered = (path.with_stem(f"{path.stem}-{number}") for number in count(2))

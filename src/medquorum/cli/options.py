@@ -17,7 +17,7 @@ MODEL = Option(
 )
 ModelOutput = Annotated[Path, Option("--output", "-o", help="The .mqm file to write.")]
 StartFrom = Annotated[Path | None, Option("--from", help="A model to continue from.")]
-Minutes = Annotated[float | None, Option(help="Time for the whole command (5 by default).")]
+Minutes = Annotated[float | None, Option(help="Time for the whole command (most recipes: 5).")]
 Steps = Annotated[int | None, Option(help="Run this many steps, repeatably.")]
 Seed = Annotated[int, Option(help="Seeds the weights and the augmentation.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or mps. Default: a GPU if present.")]
@@ -30,7 +30,8 @@ Encoder = Annotated[
 Ray = Annotated[
     str | None,
     Option(
-        metavar="[ADDRESS]", help="Run on the Ray cluster at HOST:PORT, or on a Ray of its own."
+        metavar="[ADDRESS]",
+        help="Run on the Ray cluster at HOST:PORT or auto, or on a Ray of its own.",
     ),
 ]
 

@@ -68,9 +68,11 @@ class Terminal(Progress):
         self._stdout, sys.stdout = sys.stdout, sys.stderr
         return self
 
-    def __exit__(self, *error: object) -> None:
+    def __exit__(self, kind: object, *error: object) -> None:
         if self._bar:
             self._bar.stop()
+        if kind is KeyboardInterrupt:
+            note("Stopped before the end. Run the same command to finish.")
         sys.stdout = self._stdout
 
     def say(self, message: str) -> None:

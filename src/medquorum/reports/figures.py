@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -88,5 +89,7 @@ def side_by_side(titles: Sequence[str], height: float = 2.9) -> tuple[Figure, li
 
 def as_svg(figure: Figure) -> str:
     stream = io.BytesIO()
-    figure.savefig(stream, format="svg", metadata={"Date": None})
+    # Without a salt, its ids are random.
+    with rc_context({"svg.hashsalt": "medquorum"}):
+        figure.savefig(stream, format="svg", metadata={"Date": None})
     return data_uri("image/svg+xml", stream.getvalue())

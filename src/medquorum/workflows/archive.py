@@ -11,6 +11,7 @@ from filelock import FileLock
 from pydicom import dcmread
 
 from medquorum.base.errors import MedquorumError, Problem, explain
+from medquorum.base.files import is_filled
 from medquorum.base.machine import in_parallel
 from medquorum.base.progress import Progress
 from medquorum.base.text import listed
@@ -58,9 +59,9 @@ def through_archive(
     job = _Job(archive, store, outputs, reading)
     rows: dict[Series, list[Row]] = {}
     skipped = []
-    with open_journal(outputs.folder) as journal, FileLock(outputs.folder / ".fetching.lock"):
-        if kept := journal.keep_if_edited(table):
-            progress.say(f"Your edited {table.name} is kept as {kept}.")
+    lock = FileLock(outputs.folder / ".fetching.lock")
+    with open_journal(outputs.folder, progress) as journal, lock:
+        journal.keep_if_edited(table)
         journal.forget_failures()
         rows = {each: own for each in found if (own := job.earlier(each, journal)) is not None}
         resumed, waiting = sum(map(len, rows.values())), [e for e in found if e not in rows]
@@ -99,12 +100,13 @@ class _Job:
         return self.outputs.folder / ".fetched"
 
     def earlier(self, series: Series, journal: Journal) -> list[Row] | None:
-        """Its rows, if nothing has changed since they were made."""
+        """Its rows, if nothing has changed since. If it has, corrected masks are spared."""
         known = journal.find(f"{series.name}/")
         stamp, names, files = json.loads(known.stamp) if known and known.stamp else (None, [], [])
-        if stamp != self._stamp(series) or not all(
-            (self.outputs.folder / f).exists() for f in files
-        ):
+        whole = all(is_filled(self.outputs.folder / file) for file in files)
+        if stamp != self._stamp(series) or not whole:
+            for name in names:
+                journal.keep_if_corrected(name)
             return None
         rows = [record.row or {} for name in names if (record := journal.find(name))]
         return [{column: row.get(column) for column in self.outputs.columns} for row in rows]
@@ -115,8 +117,8 @@ class _Job:
         failed = {name for name, row in done.rows.items() if row["status"] == "failed"}
         for name, row in done.rows.items():
             journal.note(name, Record(source, None if name in failed else "fetched", row | labels))
-        made = json.dumps([self._stamp(series), list(done.rows), done.files])
-        journal.note(f"{series.name}/", Record(source, None if failed else made))
+        made = json.dumps([None if failed else self._stamp(series), list(done.rows), done.files])
+        journal.note(f"{series.name}/", Record(source, made))
 
     def run(self, series: Series) -> _Done:
         folder, done = self.scratch / series.name, _Done()

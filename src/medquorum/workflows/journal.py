@@ -6,17 +6,19 @@ import os
 import sqlite3
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import chain
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
-from medquorum.base.files import database, unused, write_csv
+from medquorum.base.files import database, is_filled, unused, write_csv
+from medquorum.base.progress import SILENT, Progress
 from medquorum.datasets.own_files import JOURNAL
 
 Row = dict[str, Any]
 
+_UNSHOWN = ("labels", "digest")
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS results (name BLOB PRIMARY KEY, source BLOB, stamp TEXT, row TEXT);
 CREATE TABLE IF NOT EXISTS tables (digest TEXT PRIMARY KEY);
@@ -33,8 +35,8 @@ class Record:
 
 
 class Journal:
-    def __init__(self, connection: sqlite3.Connection) -> None:
-        self._connection = connection
+    def __init__(self, connection: sqlite3.Connection, folder: Path, progress: Progress) -> None:
+        self._connection, self._folder, self._progress = connection, folder, progress
         self._committed = time.monotonic()
 
     def find(self, name: str) -> Record | None:
@@ -44,10 +46,14 @@ class Journal:
         return None
 
     def note(self, name: str, record: Record) -> None:
+        row = record.row
+        if row and row.get("mask"):
+            with suppress(FileNotFoundError):
+                row = row | {"digest": _digest(self._folder / row["mask"])}
         self._connection.execute(
             "INSERT INTO results VALUES (?, ?, ?, ?) ON CONFLICT (name) DO UPDATE "
             "SET source = excluded.source, stamp = excluded.stamp, row = excluded.row",
-            [os.fsencode(name), os.fsencode(record.source), record.stamp, json.dumps(record.row)],
+            [os.fsencode(name), os.fsencode(record.source), record.stamp, json.dumps(row)],
         )
         if time.monotonic() > self._committed + 1:
             self.commit()
@@ -59,12 +65,29 @@ class Journal:
         self._connection.commit()
         self._committed = time.monotonic()
 
-    def keep_if_edited(self, table: Path) -> Path | None:
-        """Move a table that is not as we wrote it out of the way, and return where it went."""
+    def keep_if_edited(self, table: Path) -> None:
+        """Move a table that is not as we wrote it out of the way."""
         query = "SELECT 1 FROM tables WHERE digest = ?"
         if table.exists() and not self._connection.execute(query, [_digest(table)]).fetchone():
-            return table.rename(unused(table.with_stem(f"{table.stem}-edited")))
-        return None
+            self._keep(table, unused(table.with_stem(f"{table.stem}-edited")))
+
+    def keep_if_corrected(self, name: str) -> None:
+        """The same for the mask under a name. An empty file is what a power cut leaves."""
+        row = (known.row if (known := self.find(name)) else None) or {}
+        mask = self._folder / row["mask"] if "digest" in row else None
+        if not mask or not is_filled(mask) or _digest(mask) == row["digest"]:
+            return
+        ending = row["mask"].removeprefix(name)
+        numbers = chain([""], (f"-{number}" for number in count(2)))
+        places = (self._folder / f"{name}-edited{number}{ending}" for number in numbers)
+        self._keep(mask, next(place for place in places if not place.exists()))
+
+    def _keep(self, file: Path, place: Path) -> None:
+        self._progress.say(f"Your edited {file.name} is kept as {file.rename(place)}.")
+
+    def row_count(self) -> int:
+        query = "SELECT count(*) FROM results WHERE row != 'null'"
+        return int(self._connection.execute(query).fetchone()[0])
 
     def rows(self) -> Iterator[Row]:
         query = "SELECT row FROM results WHERE row != 'null' ORDER BY rowid"
@@ -74,8 +97,8 @@ class Journal:
         self.commit()
         # Earlier results of another panel may have other columns.
         known = dict.fromkeys(chain(columns, (key for row in self.rows() for key in row)))
-        known.pop("labels", None)
-        write_csv(table, list(known), chain(self.rows(), more))
+        shown = [column for column in known if column not in _UNSHOWN]
+        write_csv(table, shown, chain(self.rows(), more))
         self._connection.execute("INSERT OR IGNORE INTO tables VALUES (?)", [_digest(table)])
         self.commit()
 
@@ -86,6 +109,6 @@ def _digest(file: Path) -> str:
 
 
 @contextmanager
-def open_journal(folder: Path) -> Iterator[Journal]:
+def open_journal(folder: Path, progress: Progress = SILENT) -> Iterator[Journal]:
     with database(folder / JOURNAL, _SCHEMA, 1) as connection:
-        yield Journal(connection)
+        yield Journal(connection, folder, progress)

@@ -103,9 +103,7 @@ class Outputs:
             raise
         except MedquorumError as error:
             # What an earlier version of the input gave must not pass for this one's.
-            for path in self.files(each):
-                for file in files_at(path):
-                    file.unlink(missing_ok=True)
+            self.remove(each)
             return self.failure(each, explain(error))
         return (
             dict.fromkeys(self.columns)
@@ -119,6 +117,20 @@ class Outputs:
                 "panel": self.panel.id[:12],
             }
         )
+
+    def remove(self, each: Input) -> None:
+        for path in self.files(each):
+            for file in files_at(path):
+                file.unlink(missing_ok=True)
+
+    def refusal(self, each: Input) -> str | None:
+        """Why the panel cannot answer, found without writing anything. Slides are too long."""
+        try:
+            if not is_slide(each.source.path):
+                self.panel.predict(each.reading.scan(each.source), force=self.force)
+        except MedquorumError as error:
+            return explain(error)
+        return None
 
     def failure(self, each: Input, message: str) -> Row:
         return dict.fromkeys(self.columns) | {

@@ -1,19 +1,17 @@
 """`predict`: masks, overlays and measurements for files and folders, streamed and resumable."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 
 from medquorum.base.errors import MedquorumError, Problem
 from medquorum.base.files import PathLike, as_paths, check_writable
-from medquorum.base.machine import Mapper, release_freed_memory, reuse_freed_memory
+from medquorum.base.machine import Mapper, reuse_freed_memory
 from medquorum.base.packed import Packed
 from medquorum.base.progress import SILENT, Progress
 from medquorum.base.text import listed
-from medquorum.base.zips import exists
 from medquorum.datasets.label_map import GivenMap
 from medquorum.datasets.options import names_in
 from medquorum.datasets.own_files import JOURNAL
@@ -24,10 +22,11 @@ from medquorum.scans.crop import Crop
 from medquorum.scans.finding import Reading
 from medquorum.scans.names import CLASS_RESULTS
 from medquorum.scans.scan import check_pixel_size
-from medquorum.workflows.inputs import Input, find_inputs
-from medquorum.workflows.journal import Journal, Record, Row, open_journal
+from medquorum.workflows.batch import worked_through
+from medquorum.workflows.inputs import find_inputs
+from medquorum.workflows.journal import Row
 from medquorum.workflows.outputs import FORMATS, Outputs
-from medquorum.workflows.spreading import Ray, Spread, ray_address, spreading
+from medquorum.workflows.spreading import Ray, ray_address, spreading
 
 
 @dataclass(frozen=True)
@@ -120,98 +119,5 @@ def predict(
         found, skipped = find_inputs(paths, output, reading, panel.sequences, mapper)
         for line in in_brief(skipped):
             progress.say(line)
-        rows, resumed = _worked_through(found, outputs, table, spread, progress)
+        rows, resumed = worked_through(found, outputs, table, spread, progress)
     return Predictions(table, rows, resumed, skipped, panel.notes)
-
-
-def _worked_through(
-    found: Iterable[Input], outputs: Outputs, table: Path, spread: Spread, progress: Progress
-) -> tuple[Packed[Row], int]:
-    """The rows, and how many of them an earlier run made."""
-    with open_journal(outputs.folder) as journal:
-        if kept := journal.keep_if_edited(table):
-            progress.say(f"Your edited {table.name} is kept as {kept}.")
-        journal.forget_failures()
-        plan = _Plan(outputs, journal)
-        for each in _apart_from_earlier(found, journal):
-            plan.add(each)
-        journal.commit()
-        release_freed_memory()
-        try:
-            return Packed(plan.rows(spread, progress)), plan.resumed
-        finally:
-            journal.write_table(table, outputs.columns, plan.blocked)
-
-
-def _apart_from_earlier(found: Iterable[Input], journal: Journal) -> Iterator[Input]:
-    """Number any name under which an earlier run keeps the results of another picture."""
-
-    def is_free(name: str, path: Path) -> bool:
-        known = journal.find(name)
-        if not known or known.source == path.absolute():
-            return True
-        return not exists(known.source) or known.source.resolve() == path.resolve()
-
-    taken: set[str] = set()
-    for each in found:
-        if not is_free(each.name, each.source.path):
-            taken = taken or {other.name.casefold() for other in found}
-            names = (f"{each.name}-{number}" for number in count(2))
-            name = next(
-                n for n in names if n.casefold() not in taken and is_free(n, each.source.path)
-            )
-            taken.add(name.casefold())
-            each = replace(each, name=name)
-        yield each
-
-
-class _Plan:
-    """Which inputs are done, which have a user's file in their way, and which are to do."""
-
-    def __init__(self, outputs: Outputs, journal: Journal) -> None:
-        self._outputs, self._journal = outputs, journal
-        # For each input, its row or else its name, file and stamp.
-        self._steps = Packed[Row | tuple[str, str, str]]()
-        self._waiting = Packed[Input]()
-        self._large = False
-        self.blocked = Packed[Row]()
-        self.resumed = 0
-
-    def add(self, each: Input) -> None:
-        outputs, source = self._outputs, each.source.path.absolute()
-        known, files, stamp = (
-            self._journal.find(each.name),
-            outputs.files(each),
-            outputs.stamp(each),
-        )
-        present = [file for file in files if file.exists()]
-        if present and not known:
-            message = f"{present[0]} was not made by predict. Choose another output folder."
-            self.blocked.append(row := outputs.failure(each, message))
-            self._steps.append(row)
-        elif known and known.row and known.stamp == stamp and present == files:
-            self._steps.append({column: known.row.get(column) for column in outputs.columns})
-            self.resumed += 1
-        else:
-            # Claimed first, so that after a stop its files are known to be ours.
-            self._journal.note(each.name, Record(source))
-            self._steps.append((each.name, str(source), stamp))
-            self._waiting.append(each)
-            self._large = self._large or each.is_large
-
-    def rows(self, spread: Spread, progress: Progress) -> Iterator[Row]:
-        """Only this process writes to the journal, so a result that Ray made twice counts once."""
-        outputs, total = self._outputs, len(self._waiting)
-        made = spread(outputs.make, self._waiting, total, "large" if self._large else "small")
-        results = progress.over("Predicting", made, total)
-        for step in self._steps:
-            if isinstance(step, dict):
-                yield step
-                continue
-            (name, source, stamp), row = step, next(results)
-            good = stamp if row["status"] != "failed" else None
-            kept = row | {"labels": outputs.panel.labels}
-            self._journal.note(name, Record(Path(source), good, kept))
-            yield row
-        # The last one is reported once it is asked for more.
-        next(results, None)

@@ -40,7 +40,7 @@ def ray_address(ray: Ray) -> str | None:
     """Checked, so that a mistake shows before any long work."""
     if not ray:
         return None
-    address = OWN if ray is True else ray
+    address = OWN if ray is True else str(ray)
     port = re.fullmatch(r"[^/\s]+:(\d{1,5})", address)
     if address not in (OWN, "auto") and not (port and int(port[1]) < 2**16):
         raise MedquorumError(
