@@ -85,6 +85,8 @@ arguments = parser.parse_args()
 os.environ["MEDQUORUM_HOME"] = str(RUNS / "home")
 study = Study(arguments.data.resolve())
 for part in arguments.parts or PARTS:
+    # Or it would wait for the disk to take what the last part left.
+    os.sync()
     figures = PARTS[part](study)
     (RUNS / f"{part}.json").write_text(text := json.dumps(figures, indent=1))
     publish(part, figures)

@@ -50,8 +50,9 @@ def replacing(path: Path, *, private: bool = False, durable: bool = True) -> Ite
 
 
 def write_bytes(path: Path, data: bytes, *, private: bool = False, durable: bool = True) -> None:
-    with replacing(path, private=private, durable=durable) as partial:
-        partial.write_bytes(data)
+    # Appended to the empty file, since ext4 sends a truncated one to the disk as it is closed.
+    with replacing(path, private=private, durable=durable) as partial, partial.open("ab") as stream:
+        stream.write(data)
 
 
 def flush(files: Iterable[Path]) -> None:
